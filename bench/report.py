@@ -1,0 +1,59 @@
+"""Writes the parts of a Markdown report that every workload shares."""
+
+import os
+import platform
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+TITLES = {"clickhouse": "ClickHouse", "duckdb": "DuckDB", "polars": "Polars"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One measured condition of a target."""
+
+    text: str
+    met: bool
+
+
+def title(contender: str) -> str:
+    return TITLES.get(contender, contender)
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def megabytes(size_bytes: float) -> str:
+    return f"{size_bytes / 1e6:,.0f} MB"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def target_row(
+    work: str, target: str, findings: Sequence[Finding], left_out: Sequence[str] = ()
+) -> list[str]:
+    """Judges a target. `left_out` names peers that did not run and could turn it into a miss."""
+    if not findings:
+        verdict = "not measured"
+    elif not all(finding.met for finding in findings):
+        verdict = "**missed**"
+    elif left_out:
+        verdict = f"open: needs {', '.join(map(title, left_out))}"
+    else:
+        verdict = "met"
+    return [work, target, "; ".join(finding.text for finding in findings), verdict]
+
+
+def machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {next(models, platform.machine())}, "
+        f"{memory_bytes / 2**30:.0f} GiB of memory, {platform.system()} {platform.release()}"
+    )

@@ -1,0 +1,141 @@
+"""Runs the risk workload: first the loads, while memory is free, and then the queries."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import cellcube
+import duckdb_load
+import processes
+import risk_answers
+import risk_workload as risk
+from contender import Contender, Expected
+from options import PEERS, Options
+from read_limit import ReadLoops
+from risk_workload import Query
+from timing import Entrant, Timing, Trial, alternate, fastest_form
+from worker import Worker
+
+LOAD = "durable load of the Parquet file"
+READ = "read loop"
+
+
+@dataclass
+class Results:
+    # By the work (a query, LOAD or READ), and then by the contender or the loop that did it.
+    timings: dict[str, dict[str, Timing]] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    memory: dict[str, processes.Memory] = field(default_factory=dict)
+
+
+def run(options: Options) -> Results:
+    logging.info("preparing %s trades and their answers", f"{options.trades:,}")
+    data = risk.parquet_file(options.work_dir, options.trades, options.seed)
+    answers = risk_answers.expected(data)
+    store = data.with_suffix(".store")
+    results = Results()
+    if not options.skip_load:
+        results.timings[LOAD] = _time_loads(options, data, store)
+    elif "cellcube" in options.contenders and not store.exists():
+        logging.info("there is no store to reuse, so loading one")
+        _load_cellcube(options, data, store)
+    os.sync()
+
+    with ExitStack() as running:
+        contenders: list[Contender] = []
+        loops = None
+        for name in options.contenders:
+            logging.info("starting %s", name)
+            if name in PEERS:
+                worker = Worker(name, f"risk_{name}", data)
+                contenders.append(running.enter_context(closing(worker)))
+            else:
+                server = cellcube.Server(options.cellcube_binary, store, _cellcube_sql())
+                contenders.append(running.enter_context(closing(server)))
+                loops = ReadLoops(options.read_limit_binary, risk.vector_bytes(options.trades))
+                running.callback(loops.close)
+        timings = _time_queries(contenders, loops, answers, options.rounds)
+        for (work, name), timing in timings.items():
+            results.timings.setdefault(work, {})[name] = timing
+        for contender in contenders:
+            results.versions[contender.name] = contender.version
+            results.memory[contender.name] = processes.memory(contender.pid)
+    return results
+
+
+def _cellcube_sql() -> dict[str, str]:
+    sql: dict[str, str] = {}
+    for query in Query:
+        if query == Query.WORST_TRADES:
+            sql[query] = (
+                f"SELECT trade_id, value_at_risk(pnl, {risk.CONFIDENCE}) AS var FROM trades "
+                f"ORDER BY var LIMIT {risk.WORST_COUNT}"
+            )
+        else:
+            key, where, group_by = risk.sql_clauses(query)
+            var = f"value_at_risk(sum(pnl), {risk.CONFIDENCE})"
+            sql[query] = f"SELECT {key} {var} FROM trades {where} {group_by}"
+    return sql
+
+
+def _time_loads(options: Options, data: Path, store: Path) -> dict[str, Timing]:
+    entrants = {}
+    if "cellcube" in options.contenders:
+        entrants["cellcube"] = Entrant(
+            "`cellcube load`", partial(_load_cellcube, options, data, store)
+        )
+    if "duckdb" in options.contenders:
+        trials = {form: partial(_load_duckdb, options, data, form) for form in duckdb_load.FORMS}
+        best = fastest_form("duckdb, load", trials)
+        entrants["duckdb"] = Entrant(best.form, best.trial)
+    return alternate(entrants, options.load_rounds, "loads") if entrants else {}
+
+
+def _load_cellcube(options: Options, data: Path, store: Path) -> float:
+    cellcube.remove_store(store)
+    os.sync()  # Or this load would wait for the disk to finish what came before it.
+    return cellcube.load(options.cellcube_binary, store, "trades", data, key="trade_id")
+
+
+def _load_duckdb(options: Options, data: Path, form: str) -> float:
+    os.sync()
+    return duckdb_load.load(data.with_suffix(".duckdb"), data, options.trades, form)
+
+
+def _time_queries(
+    contenders: list[Contender],
+    loops: ReadLoops | None,
+    answers: dict[Query, Expected],
+    rounds: int,
+) -> dict[tuple[str, str], Timing]:
+    pids = [contender.pid for contender in contenders] + ([loops.pid] if loops else [])
+
+    def when_idle(work: Callable[..., float], *arguments: object) -> Trial:
+        def trial() -> float:
+            processes.wait_until_idle(pids)
+            return work(*arguments)
+
+        return trial
+
+    entrants: dict[tuple[str, str], Entrant] = {}
+    if loops:
+        for name in loops.names:
+            entrants[READ, name] = fastest_form(READ, {name: when_idle(loops.run, name)})
+    for query in Query:
+        for contender in contenders:
+            trials = {
+                form: when_idle(_answer, contender, query, form, answers[query])
+                for form in contender.forms(query)
+            }
+            entrants[query, contender.name] = fastest_form(f"{contender.name}, {query}", trials)
+    return alternate(entrants, rounds, "queries")
+
+
+def _answer(contender: Contender, query: Query, form: str, expected: Expected) -> float:
+    elapsed_ms, rows = contender.run(query, form)
+    expected.check(rows, f'{contender.name} ({form}), asked for "{query}",')
+    return elapsed_ms
