@@ -1,0 +1,42 @@
+//! The rows of a table with no key: a segment's columns, as one Arrow IPC stream.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, NullArray, RecordBatch, new_null_array};
+use arrow::buffer::Buffer;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
+use cellcube_vector::BlockBuilder;
+
+use crate::schema::ColumnType;
+use crate::table::seal_scalars;
+use crate::{CubeError, Result};
+
+pub(crate) fn encode_batch(columns: Vec<ArrayRef>) -> Result<Vec<u8>> {
+    let named = columns.into_iter().enumerate().map(|(id, array)| (id.to_string(), array));
+    let batch = RecordBatch::try_from_iter(named)?;
+    let mut writer = StreamWriter::try_new(Vec::new(), &batch.schema())?;
+    writer.write(&batch)?;
+    Ok(writer.into_inner()?)
+}
+
+/// The columns, in the types that the table has now. They point into one copy of `body`.
+pub(crate) fn decode_batch(body: &[u8], kinds: &[ColumnType]) -> Result<Vec<ArrayRef>> {
+    let mut block = BlockBuilder::new(body.len());
+    block.append(body.len())?.copy_from_slice(body);
+    let mut buffer = Buffer::from(Bytes::from_owner(block.finish()));
+    let damaged = |cause: &dyn std::fmt::Display| CubeError::damaged("a batch of rows", cause);
+    let batch = StreamDecoder::new().decode(&mut buffer).map_err(|error| damaged(&error))?;
+    let batch = batch.ok_or_else(|| damaged(&"it is cut off"))?;
+    let rows = batch.num_rows();
+    let column = |(id, &kind): (usize, &ColumnType)| match (batch.columns().get(id), kind) {
+        (Some(whole), ColumnType::Float) => Ok(cast(whole, &DataType::Float64)?),
+        (Some(array), _) => Ok(array.clone()),
+        (None, ColumnType::Vector(_)) => Ok(Arc::new(NullArray::new(rows)) as ArrayRef),
+        (None, _) => seal_scalars(new_null_array(&kind.arrow(), rows)),
+    };
+    kinds.iter().enumerate().map(column).collect()
+}

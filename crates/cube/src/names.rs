@@ -1,0 +1,54 @@
+//! Names of tables and columns, and how messages speak of users' text.
+
+use crate::{CubeError, Result};
+
+const MAX_NAME_CHARS: usize = 128;
+
+/// Lower-cases a title, keeping letters and digits, with `_` between their runs.
+pub fn column_name(title: &str) -> String {
+    let lower = title.to_lowercase();
+    let runs = lower.split(|c: char| !c.is_alphanumeric()).filter(|run| !run.is_empty());
+    runs.collect::<Vec<_>>().join("_")
+}
+
+/// A table's name as SQL reads it without quotes: letter case does not count.
+pub fn table_name(typed: &str) -> Result<String> {
+    let starts_well = typed.starts_with(|c: char| c.is_alphabetic() || c == '_');
+    let plain = typed.chars().all(|c| c.is_alphanumeric() || c == '_');
+    if starts_well && plain && typed.chars().count() <= MAX_NAME_CHARS {
+        return Ok(typed.to_lowercase());
+    }
+    Err(CubeError::Invalid(format!(
+        "{} cannot name a table; use up to {MAX_NAME_CHARS} letters, digits and `_`, \
+         starting with a letter",
+        quoted(typed)
+    )))
+}
+
+/// The end of a message about an unknown name: the nearest known one, or else a list of them.
+pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 20;
+    let known: Vec<&str> = known.into_iter().collect();
+    let unknown: String = unknown.to_lowercase().chars().take(MAX_NAME_CHARS).collect();
+    let distances = known.iter().map(|name| (strsim::osa_distance(&unknown, name), name));
+    match distances.min() {
+        None => "none has been loaded yet".to_owned(),
+        Some((distance, name)) if distance <= unknown.chars().count().div_ceil(4) => {
+            format!("did you mean `{name}`?")
+        }
+        Some(_) => {
+            let more = if known.len() > LISTED { ", ..." } else { "" };
+            format!("use one of {}{more}", known[..known.len().min(LISTED)].join(", "))
+        }
+    }
+}
+
+/// Users' text for a message: cut short, and with control characters made visible.
+pub fn quoted(text: &str) -> String {
+    const SHOWN_CHARS: usize = 60;
+    let mut shown = String::from("`");
+    for c in text.chars().take(SHOWN_CHARS) {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown + if text.chars().nth(SHOWN_CHARS).is_some() { "...`" } else { "`" }
+}

@@ -1,0 +1,205 @@
+//! Keeps one table current: applies commits in order, and publishes a snapshot after the last.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::BooleanBufferBuilder;
+use cellcube_store::{AddedId, RowKey, Span, Store, TableChange};
+use foldhash::{HashMap, HashMapExt};
+use rayon::prelude::*;
+use roaring::RoaringBitmap;
+
+use super::reader::{Event, Reader, Stretch};
+use super::segment::Segment;
+use super::{LiveSegment, Table, compaction};
+use crate::Result;
+use crate::catalog::{SliceKey, TableInfo};
+use crate::schema::{ColumnType, TableSchema};
+
+/// Small commits are read together, up to this size, so that they share segments.
+const STRETCH_BYTES: usize = 24 << 20;
+
+pub(crate) struct Follower {
+    schema: Arc<TableSchema>,
+    /// `None` for a column that is not read.
+    wanted: Vec<Option<ColumnType>>,
+    segments: HashMap<SegmentId, Tracked>,
+    /// Each slice's segments, oldest first.
+    order: BTreeMap<SliceKey, Vec<SegmentId>>,
+    /// Where each key's live row is.
+    rows: HashMap<RowKey, (SegmentId, u32)>,
+    next_id: SegmentId,
+    published: Option<Arc<Table>>,
+}
+
+type SegmentId = u32;
+
+struct Tracked {
+    segment: Arc<Segment>,
+    live: BooleanBufferBuilder,
+    live_rows: usize,
+    /// What snapshots share, until a row dies.
+    frozen: Option<LiveSegment>,
+}
+
+impl Follower {
+    /// Vectors are read only in the columns for which `wants` says so.
+    pub fn new(schema: &Arc<TableSchema>, wants: impl Fn(usize) -> bool) -> Self {
+        let kinds = schema.kinds().into_iter().enumerate();
+        let wanted =
+            kinds.map(|(id, kind)| (kind.element().is_none() || wants(id)).then_some(kind));
+        Self {
+            schema: schema.clone(),
+            wanted: wanted.collect(),
+            segments: HashMap::new(),
+            order: BTreeMap::new(),
+            rows: HashMap::new(),
+            next_id: 0,
+            published: None,
+        }
+    }
+
+    /// Whether the rows held are of this table, in these types.
+    pub fn fits(&self, schema: &TableSchema) -> bool {
+        self.schema.id == schema.id && self.schema.kinds() == schema.kinds()
+    }
+
+    pub fn last_commit(&self) -> AddedId {
+        self.published.as_ref().map(|table| table.info.last_commit).unwrap_or_default()
+    }
+
+    /// Applies the `changes` since [`Self::last_commit`], which bring the table to `info`.
+    pub fn advance(
+        &mut self,
+        store: &Store,
+        info: &TableInfo,
+        changes: &[TableChange],
+    ) -> Result<Arc<Table>> {
+        if let Some(table) =
+            self.published.as_ref().filter(|_| self.last_commit() == info.last_commit)
+        {
+            return Ok(table.clone());
+        }
+        // A few stretches at a time, so that rows which have since died are let go on the way.
+        for wave in stretches(store, changes)?.chunks(2 * rayon::current_num_threads()) {
+            let read =
+                |spans: &Vec<Span>| Reader::new(&self.schema, &self.wanted).read(store, spans);
+            for stretch in wave.par_iter().map(read).collect::<Result<Vec<_>>>()? {
+                self.apply(stretch);
+            }
+            self.compact()?;
+        }
+        let mut slices = BTreeMap::new();
+        for (slice, ids) in &self.order {
+            let frozen = ids.iter().map(|id| self.segments.get_mut(id).expect("listed").freeze());
+            slices.insert(slice.clone(), frozen.collect());
+        }
+        Ok(self.published.insert(Arc::new(Table { info: info.clone(), slices })).clone())
+    }
+
+    fn apply(&mut self, Stretch { segments, events }: Stretch) {
+        let first_id = self.next_id;
+        for (slice, segment) in segments {
+            let id = self.track(segment);
+            self.order.entry(slice).or_default().push(id);
+        }
+        // Each bitmap of a cell is part of the one before, so the last is all that counts.
+        let mut kept = HashMap::new();
+        for event in events {
+            let old = match event {
+                Event::Row(key, Some((index, row))) => {
+                    self.rows.insert(key, (first_id + index, row))
+                }
+                Event::Row(key, None) => self.rows.remove(&key),
+                Event::Kept(cell, ordinals) => kept.insert(cell, ordinals).and(None),
+            };
+            if let Some((id, row)) = old {
+                self.segments
+                    .get_mut(&id)
+                    .expect("a live row's segment is kept")
+                    .kill(row as usize);
+            }
+        }
+        if !kept.is_empty() {
+            self.segments.values_mut().for_each(|tracked| tracked.keep_only(&kept));
+        }
+    }
+
+    fn track(&mut self, segment: Segment) -> SegmentId {
+        let live_rows = segment.rows();
+        let mut live = BooleanBufferBuilder::new(live_rows);
+        live.append_n(live_rows, true);
+        let id = self.next_id;
+        self.next_id += 1;
+        self.segments
+            .insert(id, Tracked { segment: Arc::new(segment), live, live_rows, frozen: None });
+        id
+    }
+
+    fn compact(&mut self) -> Result<()> {
+        self.segments.retain(|_, tracked| tracked.live_rows > 0);
+        for (slice, mut ids) in std::mem::take(&mut self.order) {
+            ids.retain(|id| self.segments.contains_key(id));
+            let sizes = ids.iter().map(|id| &self.segments[id]).map(|t| (&*t.segment, t.live_rows));
+            for range in compaction::plan(sizes).into_iter().rev() {
+                let old = ids[range.clone()].iter().filter_map(|id| self.segments.remove(id));
+                let old: Vec<_> = old.map(|mut tracked| tracked.freeze()).collect();
+                let merged = compaction::merge(&self.schema.kinds(), &old)?;
+                if !self.schema.key.is_empty() {
+                    let places = merged.runs.iter().zip(0..);
+                    self.rows.extend(places.map(|(run, row)| (run.cell, (self.next_id, row))));
+                }
+                ids.splice(range, [self.track(merged)]);
+            }
+            if !ids.is_empty() {
+                self.order.insert(slice, ids);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Tracked {
+    fn kill(&mut self, row: usize) {
+        if self.live.get_bit(row) {
+            self.live.set_bit(row, false);
+            self.live_rows -= 1;
+            self.frozen = None;
+        }
+    }
+
+    fn keep_only(&mut self, kept: &HashMap<RowKey, RoaringBitmap>) {
+        let segment = self.segment.clone();
+        if segment.runs.iter().any(|run| kept.contains_key(&run.cell)) {
+            for (row, (cell, ordinal)) in segment.origins().enumerate() {
+                if kept.get(&cell).is_some_and(|ordinals| !ordinals.contains(ordinal)) {
+                    self.kill(row);
+                }
+            }
+        }
+    }
+
+    fn freeze(&mut self) -> LiveSegment {
+        let copy =
+            || LiveSegment { segment: self.segment.clone(), live: self.live.finish_cloned() };
+        self.frozen.get_or_insert_with(copy).clone()
+    }
+}
+
+fn stretches(store: &Store, changes: &[TableChange]) -> Result<Vec<Vec<Span>>> {
+    let mut stretches: Vec<Vec<Span>> = Vec::new();
+    let mut bytes = 0;
+    for &batch in changes.iter().flat_map(|change| &change.batches) {
+        for span in store.spans(batch)? {
+            bytes += span.bytes;
+            match stretches.last_mut() {
+                Some(last) if bytes <= STRETCH_BYTES => last.push(span),
+                _ => {
+                    bytes = span.bytes;
+                    stretches.push(vec![span]);
+                }
+            }
+        }
+    }
+    Ok(stretches)
+}

@@ -1,0 +1,80 @@
+//! A segment: some rows of one slice, by column. It never changes.
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
+use cellcube_store::RowKey;
+
+/// Few enough that a dictionary's codes fit in 16 bits.
+pub(crate) const SEGMENT_ROWS: usize = 32_768;
+/// The most that a segment's vectors take, unless a single row needs more.
+pub(super) const SEGMENT_VECTOR_BYTES: usize = 32 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Segment {
+    /// By column id. Text is a `Dictionary<UInt16, Utf8>`. Vectors are a `FixedSizeList` over one
+    /// block, or a `NullArray` where no row has one.
+    pub columns: Vec<ArrayRef>,
+    /// Which cells the rows came from, in row order.
+    pub runs: Vec<Run>,
+}
+
+/// Consecutive rows of one cell. A row with a key is a run of one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Run {
+    pub cell: RowKey,
+    pub first_ordinal: u32,
+    pub rows: u32,
+}
+
+impl Segment {
+    pub fn rows(&self) -> usize {
+        self.columns[0].len()
+    }
+
+    /// Each row's cell, and its ordinal there.
+    pub fn origins(&self) -> impl Iterator<Item = (RowKey, u32)> {
+        self.runs
+            .iter()
+            .flat_map(|run| (0..run.rows).map(|row| (run.cell, run.first_ordinal + row)))
+    }
+
+    pub fn widths(&self) -> Widths {
+        Widths((0..self.columns.len()).map(|id| self.vector_bytes(id)).collect())
+    }
+
+    /// What one row's vector takes in this column; 0 if it holds none.
+    pub fn vector_bytes(&self, column: usize) -> usize {
+        match self.columns[column].data_type() {
+            DataType::FixedSizeList(element, length) => {
+                element.data_type().primitive_width().unwrap_or(0) * *length as usize
+            }
+            _ => 0,
+        }
+    }
+}
+
+/// For each column, the bytes of one vector, or 0 where none has been seen.
+#[derive(Clone, Debug)]
+pub(crate) struct Widths(pub Vec<usize>);
+
+impl Widths {
+    /// Takes in `other` if `rows` rows of the two kinds can share a segment, and says whether so.
+    pub fn admit(&mut self, other: &[usize], rows: usize) -> bool {
+        let pairs = || self.0.iter().zip(other);
+        let agree = pairs().all(|(&a, &b)| a == b || a == 0 || b == 0);
+        let fits = agree && rows <= capacity(pairs().map(|(&a, &b)| a.max(b)).sum());
+        if fits {
+            self.0.iter_mut().zip(other).for_each(|(a, &b)| *a = b.max(*a));
+        }
+        fits
+    }
+
+    /// The most rows that a segment of these widths holds.
+    pub fn capacity(&self) -> usize {
+        capacity(self.0.iter().sum())
+    }
+}
+
+fn capacity(row_bytes: usize) -> usize {
+    (SEGMENT_VECTOR_BYTES / row_bytes.max(1)).clamp(1, SEGMENT_ROWS)
+}

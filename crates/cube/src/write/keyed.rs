@@ -1,0 +1,86 @@
+//! Writes the rows of a table with a key: a cell for each, and no key twice.
+
+use std::collections::hash_map::Entry;
+
+use cellcube_store::{Batch, Counts, Digest, NewCell, RowKey, Store, Version};
+use foldhash::HashMap;
+
+use super::Rows;
+use crate::Result;
+use crate::codec::{ROW_COLUMN, RowEncoder};
+use crate::error::Place;
+use crate::schema::TableSchema;
+
+/// The keys that a load has written. This is the one part of it that grows with its files.
+#[derive(Default)]
+pub(super) struct Keys {
+    seen: HashMap<RowKey, Seen>,
+    files: Vec<Place>,
+}
+
+struct Seen {
+    digest: Digest,
+    file: usize,
+    number: u64,
+}
+
+impl Keys {
+    pub fn write(
+        &mut self,
+        schema: &TableSchema,
+        rows: &Rows,
+        batch: &mut Batch<'_>,
+    ) -> Result<()> {
+        if self.files.last().is_none_or(|last| !last.is_in_file_of(&rows.file)) {
+            self.files.push(rows.file.clone());
+        }
+        let kinds = schema.kinds();
+        let keys = RowEncoder::new(&kinds, &rows.columns, &schema.key);
+        let bodies = RowEncoder::new(&kinds, &rows.columns, &Vec::from_iter(0..kinds.len()));
+        let (mut key, mut capacity) = (Vec::new(), 0);
+        for (row, &number) in rows.numbers.iter().enumerate() {
+            keys.key(row, &mut key);
+            let row_key = RowKey::new_v5(&schema.id, &key);
+            let body = bodies.row(row, capacity);
+            capacity = body.len() + 16;
+            match self.seen.entry(row_key) {
+                Entry::Vacant(entry) => {
+                    let file = self.files.len() - 1;
+                    entry.insert(Seen { digest: Digest::of(&body), file, number });
+                }
+                Entry::Occupied(entry) => {
+                    let (first, place) = (entry.get(), rows.place(row));
+                    let problem = format!(
+                        "the key ({}) = ({}) is also on {}; remove one of the rows, add a column \
+                         that tells them apart to --key, or make the table without --key",
+                        schema.names(&schema.key).join(", "),
+                        rows.values(&schema.key, row),
+                        self.files[first.file].at(first.number).beside(&place),
+                    );
+                    return Err(place.error(None, problem));
+                }
+            }
+            batch.put(NewCell { row_key, column: ROW_COLUMN, body: Some(body) })?;
+        }
+        Ok(())
+    }
+
+    pub fn contains(&self, key: &RowKey) -> bool {
+        self.seen.contains_key(key)
+    }
+
+    /// What these rows do to the table at `version`.
+    pub fn count(&self, store: &Store, version: &Version) -> Result<Counts> {
+        let mut keys: Vec<RowKey> = self.seen.keys().copied().collect();
+        keys.sort_unstable();
+        let mut counts = Counts::default();
+        for (key, stored) in keys.iter().zip(store.digests(ROW_COLUMN, &keys, version)?) {
+            match stored {
+                None => counts.added += 1,
+                Some(digest) if digest == self.seen[key].digest => counts.unchanged += 1,
+                Some(_) => counts.changed += 1,
+            }
+        }
+        Ok(counts)
+    }
+}

@@ -1,0 +1,232 @@
+//! The one path by which rows enter a table.
+//!
+//! Rows are checked and staged as they arrive, against the table as it stood at the start. What
+//! depends on other loads (counts, what a replacement removes, the schema, the shapes of vectors)
+//! is settled against the table as it stands at the commit.
+
+mod keyed;
+mod keyless;
+mod replace;
+mod settle;
+mod shape;
+
+use std::collections::BTreeMap;
+
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
+use arrow::compute::take_arrays;
+use arrow::datatypes::Int64Type;
+use arrow::util::display::array_value_to_string;
+use cellcube_store::{Batch, Commit, Counts, Version};
+use foldhash::{HashMap, HashMapExt};
+use uuid::Uuid;
+
+use self::keyed::Keys;
+use self::keyless::Pending;
+use self::replace::Replacement;
+use self::settle::Settler;
+use self::shape::Lineup;
+use crate::Result;
+use crate::catalog::{Labels, SliceKey, TableInfo};
+use crate::codec::RowEncoder;
+use crate::cube::Cube;
+use crate::error::Place;
+use crate::names::quoted;
+use crate::scan::Expr;
+use crate::schema::{ColumnType, TableSchema};
+
+/// The most slices that one load may write to.
+pub const MAX_SLICES: usize = 100_000;
+
+/// A table's name as a load finds it.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// The table's id, or the one that it will have.
+    pub id: Uuid,
+    pub existing: Option<TableInfo>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct WriteOptions {
+    /// Stored rows that meet all of these conditions go, unless the load has their key.
+    pub replace: Option<Vec<Expr>>,
+    /// A scenario that the slice has and a vector lacks counts as zero.
+    pub missing_is_zero: bool,
+    pub source: String,
+    pub message: Option<String>,
+    /// Refuse, at the commit, a table that any other source has written to.
+    pub sole_source: bool,
+}
+
+/// Some rows of one file, in the table's columns and types.
+#[derive(Clone, Debug)]
+pub struct Rows {
+    pub columns: Vec<ArrayRef>,
+    /// By column id, for the vectors whose positions have names.
+    pub labels: BTreeMap<usize, Labels>,
+    pub file: Place,
+    /// Where each row is in the file.
+    pub numbers: Vec<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    pub version: Version,
+    pub counts: Counts,
+}
+
+/// One load. Dropped without a commit, it leaves the table as it was.
+pub struct TableWriter<'a> {
+    batch: Batch<'a>,
+    pending: Pending,
+    load: Load<'a>,
+}
+
+/// What a load has written, as far as its commit must know.
+struct Load<'a> {
+    cube: &'a Cube,
+    schema: TableSchema,
+    existing: Option<TableInfo>,
+    options: WriteOptions,
+    replacement: Option<Replacement>,
+    slices: BTreeMap<SliceKey, Lineup>,
+    keys: Keys,
+    rows: u64,
+}
+
+impl Cube {
+    pub fn target(&self, name: &str) -> Result<Target> {
+        let catalog = self.catalog()?;
+        Ok(Target { id: catalog.table_id(name), existing: catalog.tables.get(name).cloned() })
+    }
+}
+
+impl<'a> TableWriter<'a> {
+    /// `schema` is the target's own, perhaps widened, or else that of a new table.
+    pub fn new(cube: &'a Cube, target: Target, schema: TableSchema, options: WriteOptions) -> Self {
+        let load = Load {
+            cube,
+            existing: target.existing,
+            replacement: options.replace.clone().map(Replacement::new),
+            schema,
+            options,
+            slices: BTreeMap::new(),
+            keys: Keys::default(),
+            rows: 0,
+        };
+        Self { batch: cube.store().begin(), pending: Pending::default(), load }
+    }
+
+    pub fn write(&mut self, rows: Rows) -> Result<()> {
+        let load = &mut self.load;
+        load.check_keys_are_given(&rows)?;
+        load.replacement.iter().try_for_each(|replacement| replacement.check_covers(&rows))?;
+        load.note_large_integers(&rows);
+        load.rows += rows.numbers.len() as u64;
+        for (slice, mut rows) in split_by_slice(&load.schema, rows)? {
+            load.line_up(&slice, &mut rows)?;
+            if load.schema.key.is_empty() {
+                self.pending.push(&load.schema, slice, rows, &mut self.batch)?;
+            } else {
+                load.keys.write(&load.schema, &rows, &mut self.batch)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once the load is on disk and visible.
+    pub fn commit(self) -> Result<Receipt> {
+        let Self { mut batch, mut pending, load } = self;
+        pending.flush(&load.schema, &mut batch)?;
+        let mut settler = Settler::new(load, batch.id());
+        settler.prepare()?;
+        let Commit { version, tables, .. } = batch.commit(|| settler.finish())?;
+        Ok(Receipt { version, counts: tables[0].counts })
+    }
+}
+
+impl Load<'_> {
+    fn check_keys_are_given(&self, rows: &Rows) -> Result<()> {
+        for &id in self.schema.slicers.iter().chain(&self.schema.key) {
+            let nulls = rows.columns[id].nulls();
+            if let Some(row) = nulls.and_then(|nulls| nulls.iter().position(|valid| !valid)) {
+                let role = if self.schema.slicers.contains(&id) { "slicer" } else { "key" };
+                let problem = format!(
+                    "a {role} cannot be empty; fill it in, or leave such rows out with --where"
+                );
+                return Err(rows.place(row).error(Some(&self.schema.columns[id].title), problem));
+            }
+        }
+        Ok(())
+    }
+
+    fn note_large_integers(&mut self, rows: &Rows) {
+        for (column, array) in self.schema.columns.iter_mut().zip(&rows.columns) {
+            if column.kind == ColumnType::Int && !column.exceeds_f64 {
+                let mut values = array.as_primitive::<Int64Type>().iter().flatten();
+                column.exceeds_f64 = values.any(|value| value as f64 as i128 != i128::from(value));
+            }
+        }
+    }
+
+    fn line_up(&mut self, slice: &SliceKey, rows: &mut Rows) -> Result<()> {
+        if !self.slices.contains_key(slice) {
+            if self.slices.len() == MAX_SLICES {
+                let problem = format!(
+                    "a load may write to at most {MAX_SLICES} slices; \
+                     a slicer should have few values, as a business date has"
+                );
+                return Err(rows.place(0).error(None, problem));
+            }
+            let replaced_whole = match &self.replacement {
+                Some(replacement) => replacement.takes_whole(&self.schema, slice)?,
+                None => false,
+            };
+            let stored = self.existing.as_ref().and_then(|table| table.slices.get(slice));
+            let stored = stored.filter(|_| !replaced_whole).cloned().unwrap_or_default();
+            let lineup = Lineup::new(stored, &self.options, rows.values(&self.schema.slicers, 0));
+            self.slices.insert(slice.clone(), lineup);
+        }
+        self.slices.get_mut(slice).expect("just entered").admit(&self.schema, rows)
+    }
+}
+
+impl Rows {
+    pub fn place(&self, row: usize) -> Place {
+        self.file.at(self.numbers[row])
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Result<Self> {
+        Ok(Self {
+            columns: take_arrays(&self.columns, &UInt32Array::from(rows.to_vec()), None)?,
+            labels: self.labels.clone(),
+            file: self.file.clone(),
+            numbers: rows.iter().map(|&row| self.numbers[row as usize]).collect(),
+        })
+    }
+
+    /// Some values of one row, for a message.
+    pub fn values(&self, columns: &[usize], row: usize) -> String {
+        let text = |&id: &usize| array_value_to_string(&self.columns[id], row).unwrap_or_default();
+        columns.iter().map(|id| quoted(&text(id))).collect::<Vec<_>>().join(", ")
+    }
+}
+
+fn split_by_slice(schema: &TableSchema, rows: Rows) -> Result<Vec<(SliceKey, Rows)>> {
+    let encoder = RowEncoder::new(&schema.kinds(), &rows.columns, &schema.slicers);
+    let mut parts: Vec<(SliceKey, Vec<u32>)> = Vec::new();
+    let (mut places, mut key, mut current) = (HashMap::new(), Vec::new(), 0);
+    for row in 0..rows.numbers.len() {
+        encoder.key(row, &mut key);
+        if parts.get(current).is_none_or(|(slice, _)| **slice != key) {
+            current = *places.entry(key.clone()).or_insert(parts.len());
+            if current == parts.len() {
+                parts.push((key.clone().into(), Vec::new()));
+            }
+        }
+        parts[current].1.push(row as u32);
+    }
+    if let [(only, _)] = &parts[..] {
+        return Ok(vec![(only.clone(), rows)]);
+    }
+    parts.into_iter().map(|(slice, members)| Ok((slice, rows.take(&members)?))).collect()
+}

@@ -1,0 +1,114 @@
+//! Squares a load with the table as it stands at the commit.
+//!
+//! The work is done once before the commit lock is taken. Under the lock it is done again only
+//! if another commit has touched the table in between.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use cellcube_store::{AddedId, BatchId, Commit, Counts, Settlement, TableChange};
+
+use super::Load;
+use super::replace::Removal;
+use crate::catalog::{TableInfo, shape_cell, table_cell};
+use crate::schema::TableSchema;
+use crate::{CubeError, Result};
+
+pub(super) struct Settler<'a> {
+    load: Load<'a>,
+    batch: BatchId,
+    /// With the table's latest commit when it was made.
+    prepared: Option<(Option<AddedId>, Settlement)>,
+}
+
+impl<'a> Settler<'a> {
+    pub fn new(load: Load<'a>, batch: BatchId) -> Self {
+        Self { load, batch, prepared: None }
+    }
+
+    pub fn finish(mut self) -> Result<Settlement> {
+        self.prepare()?;
+        Ok(self.prepared.expect("just prepared").1)
+    }
+
+    pub fn prepare(&mut self) -> Result<()> {
+        let load = &mut self.load;
+        let (store, catalog) = (load.cube.store(), load.cube.catalog()?);
+        if catalog.table_id(&load.schema.name) != load.schema.id {
+            return Err(load.conflict("dropped"));
+        }
+        let current = catalog.tables.get(&load.schema.name).cloned();
+        let last_commit = current.as_ref().map(|table| table.last_commit);
+        if self.prepared.as_ref().is_some_and(|(seen, _)| *seen == last_commit) {
+            return Ok(());
+        }
+        let version = catalog.version.clone();
+        let since = load.replacement.as_ref().map(|replacement| replacement.last_commit());
+        let changes = since.map(|since| catalog.changes_since(load.schema.id, since));
+        drop(catalog);
+
+        let schema = load.schema_after(current.as_ref())?;
+        let mut counts = Counts { added: load.rows, ..Counts::default() };
+        let mut removal = Removal::default();
+        if let Some(current) = current.as_ref().filter(|table| table.rows > 0) {
+            if !schema.key.is_empty() {
+                counts = load.keys.count(store, &version)?;
+            }
+            if let (Some(replacement), Some(changes)) = (&mut load.replacement, changes) {
+                let info = TableInfo { schema: Arc::new(schema.clone()), ..current.clone() };
+                removal = replacement.removal(store, &info, changes, &load.keys)?;
+                counts.removed = removal.rows;
+            }
+        }
+
+        let mut catalog = Vec::new();
+        if current.as_ref().is_none_or(|table| table.schema.version != schema.version) {
+            catalog.push(table_cell(&schema.name, Some(&schema)));
+        }
+        let slices: BTreeSet<_> = load.slices.keys().chain(&removal.touched).collect();
+        for &slice in &slices {
+            let before = current.as_ref().and_then(|table| table.slices.get(slice));
+            let remaining = before.filter(|_| !removal.cleared.contains(slice));
+            let after = match load.slices.get(slice) {
+                Some(lineup) => Some(lineup.settle(&schema, remaining)?),
+                None => remaining.cloned(),
+            };
+            if after.as_ref() != before {
+                catalog.push(shape_cell(schema.id, slice, after));
+            }
+        }
+
+        let change = TableChange {
+            table: schema.id,
+            schema_version: schema.version,
+            batches: vec![self.batch],
+            slices: slices.into_iter().cloned().collect(),
+            counts,
+        };
+        let (source, message) = (load.options.source.clone(), load.options.message.clone());
+        let commit = Commit { source, message, tables: vec![change], ..Commit::default() };
+        self.prepared = Some((last_commit, Settlement { commit, cells: removal.cells, catalog }));
+        Ok(())
+    }
+}
+
+impl Load<'_> {
+    fn schema_after(&self, current: Option<&TableInfo>) -> Result<TableSchema> {
+        let Some(current) = current else { return Ok(self.schema.clone()) };
+        if self.options.sole_source && current.sole_source.as_ref() != Some(&self.options.source) {
+            return Err(self.conflict("wrote to"));
+        }
+        // A replacement's condition was compiled for this load's types, and fits no others.
+        let usable = |merged: &TableSchema| {
+            self.replacement.is_none() || merged.kinds() == self.schema.kinds()
+        };
+        let merged = current.schema.merged(&self.schema).filter(usable);
+        let mut merged = merged.ok_or_else(|| self.conflict("made or changed the columns of"))?;
+        merged.version += u32::from(merged != *current.schema);
+        Ok(merged)
+    }
+
+    fn conflict(&self, what: &'static str) -> CubeError {
+        CubeError::Conflict { table: self.schema.name.clone(), what }
+    }
+}

@@ -1,0 +1,178 @@
+//! The protocol of a load: stage cells in short transactions, then commit them all at once.
+//!
+//! Invariant: a commit record is written only when every cell that it names is on disk, and a
+//! batch's row in home exists before any of its cells is staged, so a sweep can find them all.
+
+use crate::backend::{BatchState, Durability, Hold, KeyEntry, Result, Transaction};
+use crate::cell::{AddedId, BatchId, Digest, NewCell, RowKey};
+use crate::commit::{COMMIT_COLUMN, Commit, Version};
+use crate::error::StoreError;
+use crate::store::Store;
+
+/// About the most that one staging transaction holds, and so how long a small write may wait.
+const STAGE_BYTES: usize = 32 << 20;
+const KEYS_PER_TRANSACTION: usize = 100_000;
+
+/// The cells of one load. No key may be put twice. Dropped without a commit, it is discarded.
+pub struct Batch<'a> {
+    store: &'a Store,
+    id: BatchId,
+    /// For each database, the cells not yet written, and the keys of those that are.
+    parts: Vec<Part>,
+    waiting_bytes: usize,
+    /// Taken when the batch is first staged. A small load never is.
+    hold: Option<Hold>,
+}
+
+#[derive(Default)]
+struct Part {
+    waiting: Vec<NewCell>,
+    unindexed: Vec<KeyEntry>,
+}
+
+/// What a load adds at the last moment, knowing every commit before its own.
+#[derive(Debug, Default)]
+pub struct Settlement {
+    pub commit: Commit,
+    /// More cells for the batch, such as tombstones.
+    pub cells: Vec<NewCell>,
+    /// Cells for home, outside the batch: see [`Store::log`].
+    pub catalog: Vec<NewCell>,
+}
+
+impl<'a> Batch<'a> {
+    pub(crate) fn new(store: &'a Store) -> Self {
+        let parts = store.databases.iter().map(|_| Part::default()).collect();
+        Self { store, id: BatchId::random(), parts, waiting_bytes: 0, hold: None }
+    }
+
+    pub fn id(&self) -> BatchId {
+        self.id
+    }
+
+    pub fn put(&mut self, cell: NewCell) -> Result<()> {
+        self.queue(cell);
+        if self.waiting_bytes >= STAGE_BYTES { self.stage() } else { Ok(()) }
+    }
+
+    fn queue(&mut self, cell: NewCell) {
+        self.waiting_bytes += cell.stored_bytes();
+        self.parts[self.store.map.database_of(cell.row_key)].waiting.push(cell);
+    }
+
+    /// Writes the waiting cells, which no reader will meet until the commit.
+    pub fn stage(&mut self) -> Result<()> {
+        self.open()?;
+        for (part, database) in self.parts.iter_mut().zip(&self.store.databases) {
+            if !part.waiting.is_empty() {
+                let mut transaction = database.begin(Durability::Staged)?;
+                part.append(&mut *transaction, Some(self.id))?;
+                transaction.commit()?;
+            }
+        }
+        self.waiting_bytes = 0;
+        Ok(())
+    }
+
+    fn open(&mut self) -> Result<()> {
+        if self.hold.is_none() {
+            self.hold = Some(self.store.home().hold(self.id)?.ok_or(StoreError::Aborted)?);
+            let mut transaction = self.store.home().begin(Durability::Durable)?;
+            transaction.move_batch(self.id, None, Some(BatchState::Open))?;
+            transaction.commit()?;
+        }
+        Ok(())
+    }
+
+    /// Makes the batch durable and visible. `settle` runs while no other commit can, so what it
+    /// reads is exactly what this commit follows. Writers wait for it: prepare it beforehand.
+    pub fn commit<E: From<StoreError>>(
+        mut self,
+        settle: impl FnOnce() -> std::result::Result<Settlement, E>,
+    ) -> std::result::Result<Commit, E> {
+        if self.hold.is_some() || self.parts.len() > 1 {
+            self.stage()?;
+            self.index_staged()?;
+        }
+        let mut home = self.store.home().begin(Durability::Durable)?;
+        let settlement = settle()?;
+        let commit = self.record(&mut *home, settlement)?;
+        home.commit()?;
+        self.hold = None;
+        Ok(commit)
+    }
+
+    /// Row keys are random. Entering them in order, and not as their cells arrive, writes each
+    /// page of the index once.
+    fn index_staged(&mut self) -> Result<()> {
+        for (part, database) in self.parts.iter_mut().zip(&self.store.databases) {
+            let mut keys = std::mem::take(&mut part.unindexed);
+            keys.sort_unstable_by_key(|entry| entry.row_key);
+            for entries in keys.chunks(KEYS_PER_TRANSACTION) {
+                let mut transaction = database.begin(Durability::Durable)?;
+                transaction.index(entries)?;
+                transaction.commit()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, home: &mut dyn Transaction, settlement: Settlement) -> Result<Commit> {
+        let Settlement { mut commit, cells, catalog } = settlement;
+        cells.into_iter().for_each(|cell| self.queue(cell));
+        let mut elsewhere = Vec::new();
+        for (part, database) in self.parts.iter_mut().zip(&self.store.databases).skip(1) {
+            if !part.waiting.is_empty() {
+                let mut transaction = database.begin(Durability::Durable)?;
+                part.write(&mut *transaction, Some(self.id))?;
+                transaction.commit()?;
+            }
+            elsewhere.push(database.position()?);
+        }
+        self.parts[0].write(home, Some(self.id))?;
+        Part { waiting: catalog, ..Part::default() }.write(home, None)?;
+
+        let (position, time) = home.next();
+        let from = self.hold.is_some().then_some(BatchState::Open);
+        if !home.move_batch(self.id, from, Some(BatchState::Committed(position.added_id)))? {
+            return Err(StoreError::Aborted);
+        }
+        commit.time = time;
+        let positions = [vec![position], elsewhere].concat();
+        commit.version = Version { map_epoch: self.store.map.epoch, positions };
+        let body = rmp_serde::to_vec_named(&commit).expect("a commit record is plain data");
+        let record = NewCell { row_key: RowKey::nil(), column: COMMIT_COLUMN, body: Some(body) };
+        Part { waiting: vec![record], ..Part::default() }.write(home, None)?;
+        Ok(commit)
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        if self.hold.is_some() {
+            // If this fails the batch stays unread, and the next sweep finishes the job.
+            let _ = self.store.discard(self.id);
+        }
+    }
+}
+
+impl Part {
+    fn append(&mut self, transaction: &mut dyn Transaction, batch: Option<BatchId>) -> Result<()> {
+        let first = transaction.next().0.added_id;
+        transaction.append(batch, &self.waiting)?;
+        self.unindexed.extend(self.waiting.drain(..).zip(first.0..).map(|(cell, id)| KeyEntry {
+            row_key: cell.row_key,
+            column: cell.column,
+            ref_key: batch.map_or(id, |batch| batch.0),
+            added_id: AddedId(id),
+            digest: cell.body.as_deref().map(Digest::of),
+        }));
+        Ok(())
+    }
+
+    fn write(&mut self, transaction: &mut dyn Transaction, batch: Option<BatchId>) -> Result<()> {
+        self.append(transaction, batch)?;
+        self.unindexed.sort_unstable_by_key(|entry| entry.row_key);
+        transaction.index(&std::mem::take(&mut self.unindexed))
+    }
+}

@@ -1,0 +1,211 @@
+//! The promises of a load, on a store of two SQLite databases.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use cellcube_store::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tempfile::TempDir;
+
+fn two_databases() -> (TempDir, Store) {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open_or_create(folder.path(), 2).unwrap();
+    (folder, store)
+}
+
+fn put(batch: &mut Batch<'_>, keys: impl IntoIterator<Item = u128>, body: Option<&[u8]>) {
+    for key in keys {
+        let body = body.map(<[u8]>::to_vec);
+        batch.put(NewCell { row_key: RowKey::from_u128(key), column: "$row", body }).unwrap();
+    }
+}
+
+fn commit(batch: Batch<'_>) -> Result<Commit, StoreError> {
+    let tables = vec![TableChange { batches: vec![batch.id()], ..TableChange::default() }];
+    let commit = Commit { tables, ..Commit::default() };
+    batch.commit(|| Ok(Settlement { commit, ..Settlement::default() }))
+}
+
+/// What a reader of the log ends up with. Look-ups by key must agree with it.
+fn contents(store: &Store) -> BTreeMap<u128, Vec<u8>> {
+    let (mut rows, mut version) = (BTreeMap::new(), Version::default());
+    for entry in store.log(&[], &version).unwrap() {
+        for span in store.spans(entry.commit.tables[0].batches[0]).unwrap() {
+            let apply = |cell: CellView<'_>| {
+                match cell.body {
+                    Some(body) => rows.insert(cell.row_key.as_u128(), body.to_vec()),
+                    None => rows.remove(&cell.row_key.as_u128()),
+                };
+                Ok::<(), StoreError>(())
+            };
+            store.read(&span, apply).unwrap();
+        }
+        version = entry.commit.version;
+    }
+    let keys: Vec<_> = (0..100).map(RowKey::from_u128).collect();
+    let expected: Vec<_> = (0..100).map(|key| rows.get(&key).map(|b| Digest::of(b))).collect();
+    assert_eq!(store.digests("$row", &keys, &version).unwrap(), expected);
+    rows
+}
+
+/// Rows of `table` in each database, whether or not anyone can read them.
+fn stored(folder: &Path, table: &str) -> [u32; 2] {
+    [0, 1].map(|number| {
+        let path = folder.join(format!("cells-{number}.sqlite"));
+        let sql = format!("SELECT count(*) FROM {table}");
+        rusqlite::Connection::open(path).unwrap().query_row(&sql, [], |row| row.get(0)).unwrap()
+    })
+}
+
+#[test]
+fn a_small_load_commits_while_a_large_one_is_open() {
+    let (folder, store) = two_databases();
+    let mut large = store.begin();
+    put(&mut large, 0..50, Some(&vec![7; 1 << 20]));
+    assert!(stored(folder.path(), "cells").iter().all(|&cells| cells > 0));
+
+    let other_process = Store::open(folder.path()).unwrap();
+    let mut small = other_process.begin();
+    put(&mut small, [99], Some(b"small"));
+    commit(small).unwrap();
+    assert_eq!(contents(&store), BTreeMap::from([(99, b"small".to_vec())]));
+
+    assert_eq!(other_process.sweep().unwrap(), 0, "a living load is left alone");
+    commit(large).unwrap();
+    assert_eq!(contents(&other_process).len(), 51);
+}
+
+#[test]
+fn of_two_overlapping_loads_the_later_commit_wins() {
+    let (_folder, store) = two_databases();
+    let (mut begun_first, mut begun_second) = (store.begin(), store.begin());
+    put(&mut begun_first, 0..20, Some(b"committed last"));
+    begun_first.stage().unwrap();
+    put(&mut begun_second, 10..30, Some(b"committed first"));
+    commit(begun_second).unwrap();
+    commit(begun_first).unwrap();
+    let winner = |key| if key < 20 { "committed last" } else { "committed first" };
+    assert_eq!(contents(&store), (0..30).map(|key| (key, winner(key).into())).collect());
+}
+
+#[test]
+fn an_aborted_load_is_never_read_and_is_swept() {
+    let (folder, store) = two_databases();
+    let mut batch = store.begin();
+    put(&mut batch, 0..20, Some(b"doomed"));
+    batch.stage().unwrap();
+    assert!(store.abort(batch.id()).unwrap());
+    assert!(stored(folder.path(), "cells").iter().all(|&cells| cells > 0));
+    assert!(contents(&store).is_empty());
+
+    assert!(matches!(commit(batch), Err(StoreError::Aborted)));
+    assert!(contents(&store).is_empty());
+    for table in ["cells", "cell_keys", "batch_spans", "batches"] {
+        assert_eq!(stored(folder.path(), table), [0, 0], "{table}");
+    }
+}
+
+#[test]
+fn the_load_of_a_dead_process_is_swept() {
+    let (folder, store) = two_databases();
+    let mut batch = store.begin();
+    put(&mut batch, 0..20, Some(b"orphan"));
+    batch.stage().unwrap();
+    // A copy of the files is what a crash leaves: the cells, and nobody holding the lock.
+    let crashed = tempfile::tempdir().unwrap();
+    for file in fs::read_dir(folder.path()).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), crashed.path().join(file.file_name())).unwrap();
+    }
+    let store = Store::open(crashed.path()).unwrap();
+    assert_eq!(stored(crashed.path(), "cells").iter().sum::<u32>(), 20);
+    assert!(contents(&store).is_empty());
+    assert_eq!(store.sweep().unwrap(), 1);
+    assert_eq!(stored(crashed.path(), "cells"), [0, 0]);
+}
+
+#[test]
+fn a_committed_load_cannot_be_aborted() {
+    let (_folder, store) = two_databases();
+    let mut batch = store.begin();
+    put(&mut batch, 0..20, Some(b"kept"));
+    let id = batch.id();
+    commit(batch).unwrap();
+    assert!(!store.abort(id).unwrap());
+    assert_eq!(store.sweep().unwrap(), 0);
+    assert_eq!(contents(&store).len(), 20);
+}
+
+#[test]
+fn a_database_that_lost_its_tail_is_an_error() {
+    let (folder, store) = two_databases();
+    let second = folder.path().join("cells-1.sqlite");
+    let empty = fs::read(&second).unwrap();
+    let mut batch = store.begin();
+    put(&mut batch, 0..20, Some(b"half"));
+    commit(batch).unwrap();
+    drop(store);
+    fs::write(second, empty).unwrap();
+    let error = Store::open(folder.path()).unwrap().log(&[], &Version::default()).unwrap_err();
+    assert!(error.to_string().contains("database 1 has lost cells"), "{error}");
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let (folder, store) = two_databases();
+    drop(store);
+    let home = rusqlite::Connection::open(folder.path().join("cells-0.sqlite")).unwrap();
+    home.pragma_update(None, "user_version", FORMAT + 1).unwrap();
+    drop(home);
+    let files = || -> BTreeMap<_, _> {
+        let paths = fs::read_dir(folder.path()).unwrap().map(|file| file.unwrap().path());
+        paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+    };
+    let before = files();
+    let refusal = Store::open_or_create(folder.path(), 1).err().unwrap();
+    assert!(matches!(refusal, StoreError::NewerFormat { found, .. } if found == FORMAT + 1));
+    assert!(files() == before);
+}
+
+#[test]
+fn the_shard_of_a_row_key_is_frozen() {
+    assert_eq!([0, 1, u128::MAX].map(|key| Shard::of(RowKey::from_u128(key)).0), [2408, 955, 787]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn interleaved_loads_agree_with_a_map(
+        steps in prop::collection::vec((0..3_usize, 0..8_u8, 0..6_u128, any::<Option<u8>>()), 0..50),
+    ) {
+        let (_folder, store) = two_databases();
+        let mut loads = [0; 3].map(|_| (store.begin(), BTreeMap::new()));
+        let mut model = BTreeMap::new();
+        for (load, action, key, value) in steps {
+            let (batch, written) = &mut loads[load];
+            match action {
+                0 => batch.stage().unwrap(),
+                1 => loads[load] = (store.begin(), BTreeMap::new()),
+                2 | 3 => {
+                    commit(std::mem::replace(batch, store.begin())).unwrap();
+                    model.append(written);
+                }
+                _ if written.contains_key(&key) => {}
+                _ => {
+                    let body = value.map(|value| vec![value]);
+                    put(batch, [key], body.as_deref());
+                    written.insert(key, body);
+                }
+            }
+            let live = model.iter().filter_map(|(&key, body)| Some((key, body.clone()?)));
+            prop_assert_eq!(contents(&store), live.collect::<BTreeMap<_, _>>());
+        }
+    }
+}

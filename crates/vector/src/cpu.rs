@@ -1,0 +1,41 @@
+//! Chooses the instruction set. This is the only module with `unsafe` code.
+
+use pulp::Arch;
+
+/// The instruction set that kernels run on. The default is the widest that this CPU has.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cpu(Arch);
+
+impl Cpu {
+    /// Every instruction set that this CPU can run, so that tests can compare them.
+    pub fn all() -> Vec<Self> {
+        let mut all = vec![Self(Arch::Scalar), Self::default()];
+        #[cfg(target_arch = "x86_64")]
+        all.extend(pulp::x86::V3::try_new().map(|avx2| Self(Arch::V3(avx2))));
+        all.dedup_by_key(|cpu| std::mem::discriminant(&cpu.0));
+        all
+    }
+
+    /// Runs `kernel`, compiled for this instruction set. Only code that is inlined into it gains,
+    /// so the closure and all that it calls in a loop must be `#[inline(always)]`.
+    #[inline(always)]
+    pub(crate) fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
+        self.0.dispatch(kernel)
+    }
+}
+
+/// Asks for the cache line at `address`. A group's rows lie apart, and the hardware's prefetcher
+/// needs several lines to pick up each one; docs/benchmarks.md gives what this hint earns.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the instruction needs SSE, which every x86-64 CPU has. It is only a hint: it reads
+    // nothing into the program and does not fault, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,0 +1,180 @@
+//! Finds the lowest or greatest few elements of a vector without sorting it.
+//!
+//! Risk measures look at a thin tail. Deal the vector into lanes and take each lane's minimum:
+//! the k-th lowest of those is at or above the k-th lowest element, so only the few elements up
+//! to it need sorting, and they lie in about k lanes. A thick tail takes a general selection.
+
+use std::cmp::Ordering;
+
+use crate::cpu::{Cpu, prefetch};
+use crate::element::{Scalar, Vector, each_element};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum End {
+    Lowest,
+    Greatest,
+}
+
+/// Keeps its buffers from one vector to the next.
+#[derive(Debug, Default)]
+pub struct Selector {
+    cpu: Cpu,
+    widened: Vec<f64>,
+    tail: Vec<f64>,
+    indices: Vec<usize>,
+}
+
+impl Selector {
+    pub fn on(cpu: Cpu) -> Self {
+        Self { cpu, ..Self::default() }
+    }
+
+    /// The zero-based indices of the `count` elements at `end`, the most extreme first, and the
+    /// earlier first among equals. `None` if an element is NaN, since then there is no order.
+    pub fn indices(&mut self, vector: Vector<'_>, count: usize, end: End) -> Option<&[usize]> {
+        let count = count.min(vector.len());
+        self.indices.clear();
+        if count > 0 {
+            // Turning a large integer into a float can make ties, but never reverses an order.
+            let sign = end.sign();
+            let bound = self.tail(vector, count, end)?[count - 1];
+            each_element!(Vector, vector, values => {
+                let within = (0..values.len()).filter(|&i| values[i].float() * sign <= bound);
+                self.indices.extend(within);
+                self.indices.sort_by(|&a, &b| {
+                    let order = values[a].partial_cmp(&values[b]).unwrap_or(Ordering::Equal);
+                    if end == End::Lowest { order } else { order.reverse() }
+                });
+            });
+        }
+        Some(&self.indices[..count])
+    }
+
+    /// The elements at two zero-based places in ascending order, `lower <= upper < len`.
+    pub(crate) fn pair(
+        &mut self,
+        vector: Vector<'_>,
+        lower: usize,
+        upper: usize,
+    ) -> Option<(f64, f64)> {
+        let last = vector.len() - 1;
+        if upper <= last - lower {
+            let tail = self.select(vector, upper + 1, End::Lowest, 2)?;
+            Some((tail[lower], tail[upper]))
+        } else {
+            let tail = self.select(vector, last - lower + 1, End::Greatest, 2)?;
+            Some((-tail[last - lower], -tail[last - upper]))
+        }
+    }
+
+    /// The `count` elements at `end` in ascending order, negated if they are the greatest.
+    pub(crate) fn tail(&mut self, vector: Vector<'_>, count: usize, end: End) -> Option<&[f64]> {
+        self.select(vector, count, end, count)
+    }
+
+    /// As [`Self::tail`], but only the last `sorted` are sure to be in their places.
+    fn select(
+        &mut self,
+        vector: Vector<'_>,
+        count: usize,
+        end: End,
+        sorted: usize,
+    ) -> Option<&[f64]> {
+        let values = vector.floats(&mut self.widened);
+        let (tail, sign) = (&mut self.tail, end.sign());
+        if tail.len() <= values.len() {
+            tail.resize(values.len() + 1, 0.0);
+        }
+        let found = self.cpu.run(
+            #[inline(always)]
+            || match (count, values.len()) {
+                (..=8, 64..) => gather_tail::<16>(values, count, sign, tail),
+                (..=20, 128..) => gather_tail::<32>(values, count, sign, tail),
+                (..=48, 256..) => gather_tail::<64>(values, count, sign, tail),
+                _ => gather_all(values, sign, tail),
+            },
+        )?;
+        let mut unsorted = &mut tail[..found];
+        if found > 24 {
+            unsorted.select_nth_unstable_by(count - 1, f64::total_cmp);
+            unsorted = &mut unsorted[..count];
+            if sorted < count {
+                unsorted.select_nth_unstable_by(count - sorted, f64::total_cmp);
+                unsorted = &mut unsorted[count - sorted..];
+            }
+        }
+        unsorted.sort_unstable_by(f64::total_cmp);
+        Some(&tail[..count])
+    }
+}
+
+impl End {
+    fn sign(self) -> f64 {
+        if self == Self::Lowest { 1.0 } else { -1.0 }
+    }
+}
+
+#[inline(always)]
+fn gather_all(values: &[f64], sign: f64, out: &mut [f64]) -> Option<usize> {
+    let mut nan = false;
+    for (out, x) in out.iter_mut().zip(values) {
+        *out = x * sign;
+        nan |= x.is_nan();
+    }
+    (!nan).then_some(values.len())
+}
+
+/// Copies to `out` a few elements, times `sign`, that include the lowest `count`; says how many.
+#[inline(always)]
+fn gather_tail<const LANES: usize>(
+    values: &[f64],
+    count: usize,
+    sign: f64,
+    out: &mut [f64],
+) -> Option<usize> {
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let mut minima = [f64::INFINITY; LANES];
+    let mut nans = [0_u64; LANES];
+    for chunk in chunks {
+        // The next vector usually follows this one, and arrives while this one is sorted.
+        for line in chunk.iter().step_by(8) {
+            prefetch(std::ptr::from_ref(line).wrapping_add(values.len().min(1024)));
+        }
+        for lane in 0..LANES {
+            let x = chunk[lane] * sign;
+            minima[lane] = if x < minima[lane] { x } else { minima[lane] };
+            nans[lane] |= u64::from(x.is_nan());
+        }
+    }
+    if nans.iter().fold(0, |any, nan| any | nan) != 0 || rest.iter().any(|x| x.is_nan()) {
+        return None;
+    }
+
+    let mut lower_lanes = [0_u64; LANES];
+    for other in minima {
+        for lane in 0..LANES {
+            lower_lanes[lane] += u64::from(other < minima[lane]);
+        }
+    }
+    let mut bound = f64::NEG_INFINITY;
+    let mut wanted = 0_u64;
+    for lane in 0..LANES {
+        let within = lower_lanes[lane] < count as u64;
+        wanted |= u64::from(within) << lane;
+        bound = if within & (minima[lane] > bound) { minima[lane] } else { bound };
+    }
+
+    // Every element is written, and kept only if it counts: a branch would mostly be mispredicted.
+    let mut found = 0;
+    let mut offer = |x: f64| {
+        out[found] = x * sign;
+        found += usize::from(x * sign <= bound);
+    };
+    while wanted != 0 {
+        let lane = wanted.trailing_zeros() as usize % LANES;
+        wanted &= wanted - 1;
+        chunks.iter().for_each(|chunk| offer(chunk[lane]));
+    }
+    rest.iter().copied().for_each(offer);
+    Some(found)
+}
