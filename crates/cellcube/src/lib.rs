@@ -1,1 +1,32 @@
-//! x
+//! A live analytical cube whose measures can be vectors.
+//!
+//! ```
+//! use cellcube::arrow::{array::AsArray, datatypes::Float64Type};
+//! use cellcube::{Database, LoadOptions};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let (store, file) = (folder.path().join("store"), folder.path().join("trades.csv"));
+//! std::fs::write(&file, "trade,pnl\nA,-9;1;2\nB,3;-4;2\n")?;
+//! let database = Database::open_or_create(&store)?;
+//! let mut options = LoadOptions::default();
+//! options.key = vec!["trade".into()];
+//! assert_eq!(database.load("trades", &[file], &options)?.added, 2);
+//!
+//! let mut answer = database.sql("SELECT array_min(sum(pnl)) FROM trades")?;
+//! let batch = answer.next().unwrap()?;
+//! assert_eq!(batch.column(0).as_primitive::<Float64Type>().value(0), -6.0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![warn(missing_docs)]
+
+mod answer;
+mod database;
+mod error;
+
+pub use answer::Answer;
+/// The release of Arrow in which answers come.
+pub use arrow;
+pub use cellcube_ingest::{DateOrder, DecimalMark, LoadOptions, Missing};
+pub use database::{Database, LoadReport};
+pub use error::Error;

@@ -31,13 +31,8 @@ impl<'a> Vectors<'a> {
                 (list.values(), None, list.value_length() as usize)
             }
         };
-        let element = element_of(values.data_type())?;
-        let bytes = match element {
-            Element::F64 => values.as_primitive::<Float64Type>().values().inner(),
-            Element::F32 => values.as_primitive::<Float32Type>().values().inner(),
-            Element::I64 => values.as_primitive::<Int64Type>().values().inner(),
-            Element::I32 => values.as_primitive::<Int32Type>().values().inner(),
-        };
+        let all = as_vector(values)?;
+        let (element, bytes) = (all.element(), all.bytes());
         Some(Self { element, bytes, offsets, length, nulls: array.nulls() })
     }
 
@@ -97,6 +92,16 @@ impl VectorsBuilder {
         let values = values_array(element, values);
         Ok(Arc::new(ListArray::try_new(element_field(element), offsets, values, nulls)?))
     }
+}
+
+/// A whole array of numbers as one vector, whatever lies under its nulls.
+pub fn as_vector(values: &dyn Array) -> Option<Vector<'_>> {
+    Some(match element_of(values.data_type())? {
+        Element::F64 => Vector::F64(values.as_primitive::<Float64Type>().values()),
+        Element::F32 => Vector::F32(values.as_primitive::<Float32Type>().values()),
+        Element::I64 => Vector::I64(values.as_primitive::<Int64Type>().values()),
+        Element::I32 => Vector::I32(values.as_primitive::<Int32Type>().values()),
+    })
 }
 
 pub fn element_of(data_type: &DataType) -> Option<Element> {

@@ -1,1 +1,9 @@
-//! x
+//! How answers leave cellcube: their formats, and the HTTP server.
+//!
+//! Internal to cellcube, with no stable API.
+
+mod format;
+mod http;
+
+pub use format::{Encoder, Format, type_name};
+pub use http::Server;

@@ -1,1 +1,25 @@
-//! x
+//! Loads files into tables.
+//!
+//! Internal to cellcube, with no stable API.
+//!
+//! A load reads its files more than once, so that it needs little memory and yet takes types from
+//! every row: [`survey`] finds the types and spellings, [`plan`] turns those and the flags into a
+//! schema, and [`load`] converts chunk after chunk and hands them to the cube's writer.
+
+mod convert;
+mod elements;
+mod error;
+mod layout;
+mod load;
+mod notes;
+mod options;
+mod plan;
+mod source;
+mod survey;
+mod text;
+
+pub use error::LoadError;
+pub use load::{Progress, Report, Stage, load};
+pub use options::{DateOrder, DecimalMark, LoadOptions, Missing};
+
+type Result<T, E = LoadError> = std::result::Result<T, E>;

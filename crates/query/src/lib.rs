@@ -1,1 +1,22 @@
-//! x
+//! SQL over the cube, on DataFusion.
+//!
+//! Internal to cellcube, with no stable API.
+//!
+//! A query is parsed and held to its limits ([`sql`]), planned against one snapshot, and checked
+//! against the slicer rule. A planner rule then hands the cube every filter, expression and
+//! aggregate that sits directly on a table ([`plan`]). The rest runs on a plain scan, through the
+//! same [`functions`] and [`aggregates`], and so gives the same answer.
+
+mod aggregates;
+mod catalog;
+mod engine;
+mod error;
+mod functions;
+mod plan;
+mod scenarios;
+mod slicer_rule;
+mod sql;
+
+pub use engine::{Answer, Engine, runtime};
+pub use error::QueryError;
+pub use sql::MAX_SQL_BYTES;

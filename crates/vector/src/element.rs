@@ -123,6 +123,14 @@ impl<'a> Vector<'a> {
         self.len() == 0
     }
 
+    /// The element at a zero-based `index`, in its wide type.
+    pub fn number(self, index: usize) -> Number {
+        match self.element().is_integer() {
+            true => Number::Int(each_element!(Self, self, values => values[index].int())),
+            false => Number::Float(each_element!(Self, self, values => values[index].float())),
+        }
+    }
+
     /// The index of the first element that is NaN or infinite.
     pub fn first_not_finite(self) -> Option<usize> {
         each_element!(Self, self, values => {
@@ -190,6 +198,11 @@ impl VectorBuf {
 
     pub fn reserve(&mut self, elements: usize) {
         each_element!(Self, self, values => values.reserve(elements));
+    }
+
+    /// Appends `count` copies of a value that this type holds exactly, such as zero.
+    pub fn fill(&mut self, value: f64, count: usize) {
+        each_element!(Self, self, values => values.resize(values.len() + count, value as _));
     }
 
     /// Appends `vector`, which must be of this type.

@@ -69,10 +69,6 @@ impl Total {
         self.rows
     }
 
-    pub fn heap_bytes(&self) -> usize {
-        self.state().len()
-    }
-
     /// Folds in `rows`, each the packed elements of one vector.
     pub fn add(
         &mut self,
@@ -83,7 +79,7 @@ impl Total {
         let Some(first) = rows.first() else { return Ok(()) };
         self.expect_length(first.len() / element.bytes())?;
         if let Some(odd) = rows.iter().find(|row| row.len() != first.len()) {
-            return Err(VectorError::Lengths(self.len(), odd.len() / element.bytes()));
+            return Err(VectorError::Lengths(self.length(), odd.len() / element.bytes()));
         }
         self.rows += rows.len() as u64;
         let (cpu, fold) = (self.cpu, self.fold);
@@ -164,7 +160,7 @@ impl Total {
         Ok(())
     }
 
-    fn len(&self) -> usize {
+    pub fn length(&self) -> usize {
         match &self.values {
             Values::Float(values) => values.len(),
             Values::Int(values) => values.len(),
@@ -183,7 +179,11 @@ impl Total {
                 Values::Int(values) => values.resize(length, int),
             }
         }
-        if self.len() == length { Ok(()) } else { Err(VectorError::Lengths(self.len(), length)) }
+        if self.length() == length {
+            Ok(())
+        } else {
+            Err(VectorError::Lengths(self.length(), length))
+        }
     }
 }
 

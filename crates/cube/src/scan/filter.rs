@@ -58,12 +58,10 @@ impl Selection {
         if self.is_empty() {
             return Ok(self);
         }
-        let rows = self.rows.values();
-        let kept = match self.filter_by_dictionary(condition) {
-            Some(kept) => kept,
-            None => truths(&self.evaluate(condition)?).set_indices().map(|at| rows[at]).collect(),
-        };
-        Ok(self.with_rows(kept.into()))
+        Ok(match self.filter_by_dictionary(condition) {
+            Some(kept) => self.with_rows(kept.into()),
+            None => self.keep(&truths(&self.evaluate(condition)?)),
+        })
     }
 
     /// `None` if this way does not apply, or fails: the word at fault may be in no wanted row.

@@ -40,6 +40,12 @@ impl Selection {
         self.with_rows(self.rows.slice(range.start, range.len()))
     }
 
+    /// `wanted` has a bit for each of these rows.
+    pub fn keep(&self, wanted: &BooleanBuffer) -> Self {
+        let rows = wanted.set_indices().map(|place| self.rows.value(place));
+        self.with_rows(UInt32Array::from_iter_values(rows))
+    }
+
     pub(super) fn with_rows(&self, rows: UInt32Array) -> Self {
         Self { schema: self.schema.clone(), segment: self.segment.clone(), rows }
     }
@@ -67,9 +73,12 @@ impl Selection {
     }
 
     /// Evaluates `expr` on the `wanted` rows alone, since it may fail on others; those give null.
-    pub fn evaluate_where(&self, expr: &dyn RowExpr, wanted: &BooleanBuffer) -> Result<ArrayRef> {
-        let rows = wanted.set_indices().map(|place| self.rows.value(place));
-        let values = self.with_rows(UInt32Array::from_iter_values(rows)).evaluate(expr)?;
+    pub(super) fn evaluate_where(
+        &self,
+        expr: &dyn RowExpr,
+        wanted: &BooleanBuffer,
+    ) -> Result<ArrayRef> {
+        let values = self.keep(wanted).evaluate(expr)?;
         let mut next = 0..;
         let places: UInt32Array = wanted.iter().map(|is| is.then(|| next.next())?).collect();
         Ok(take(&values, &places, None)?)

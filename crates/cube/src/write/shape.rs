@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::array::ArrayRef;
-use cellcube_vector::{Element, MAX_LENGTH, Vector, VectorBuf};
+use cellcube_vector::{MAX_LENGTH, VectorBuf};
 use foldhash::HashMap;
 
 use super::{Rows, WriteOptions};
@@ -179,18 +179,12 @@ fn labelled(stored: &Shape, arrived: &Shape) -> Shape {
 
 fn reorder(vectors: Vectors<'_>, rows: usize, order: &[usize]) -> Result<ArrayRef> {
     let element = vectors.element();
-    let zero = match element {
-        Element::F64 => Vector::F64(&[0.0]),
-        Element::F32 => Vector::F32(&[0.0]),
-        Element::I64 => Vector::I64(&[0]),
-        Element::I32 => Vector::I32(&[0]),
-    };
     let mut out = VectorsBuilder::new(element);
     for vector in (0..rows).map(|row| vectors.get(row)) {
         if let Some(vector) = vector {
             let mut padded = VectorBuf::new(element);
             padded.extend(vector);
-            padded.extend(zero);
+            padded.fill(0.0, 1);
             out.values.extend_taking(padded.as_vector(), order);
         }
         out.end_row(vector.is_some());

@@ -1,0 +1,157 @@
+//! `load`: its flags, its progress bar and its report.
+
+use std::path::PathBuf;
+
+use cellcube::{Database, DateOrder, DecimalMark, Error, LoadOptions, LoadReport, Missing};
+use cellcube_ingest::Stage;
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::output::say;
+
+#[derive(Args)]
+pub struct Load {
+    /// The table, which is made if it does not exist
+    table: String,
+    /// CSV (comma, semicolon, tab or pipe) or Parquet
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// The columns that identify a row; a later load replaces rows with the same key
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    key: Vec<String>,
+    /// A column, such as the business date, across which vectors are never added unasked
+    #[arg(long, value_name = "COL", value_delimiter = ',')]
+    slicer: Vec<String>,
+    /// Add a column with one value
+    #[arg(long, value_name = "COL=VALUE", value_parser = pair)]
+    set: Vec<(String, String)>,
+    /// One of text, int, float, bool, date, timestamp, timestamptz, decimal(18,2), list, map
+    #[arg(long = "type", value_name = "COL=TYPE", value_parser = pair)]
+    types: Vec<(String, String)>,
+    /// Load only the rows that meet this SQL condition
+    #[arg(long = "where", value_name = "EXPR")]
+    filter: Option<String>,
+    /// Leave these columns out
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    ignore: Vec<String>,
+    /// Remove the stored rows that meet this SQL condition, in the same commit; `true` means all
+    #[arg(long, value_name = "WHERE")]
+    replace: Option<String>,
+    /// A note to keep with the commit
+    #[arg(long, value_name = "TEXT")]
+    message: Option<String>,
+
+    /// One field holds the vector, as 1.5;-2;0.25 (usually found unaided); also sets its type
+    #[arg(long, value_name = "COL[:f64|f32|i64|i32]", value_delimiter = ',', help_heading = VECTORS)]
+    vector: Vec<String>,
+    /// A row for each key and scenario: the column that names the scenario
+    #[arg(long, value_name = "COL", requires = "value", help_heading = VECTORS)]
+    scenario: Option<String>,
+    /// With --scenario: the column of results, which gives the vector its name
+    #[arg(long, value_name = "COL", requires = "scenario", help_heading = VECTORS)]
+    value: Option<String>,
+    /// A column for each scenario: the vector's name, and a glob such as 'pnl=s*'
+    #[arg(long, value_name = "NAME=GLOB", value_parser = pair, help_heading = VECTORS)]
+    wide: Vec<(String, String)>,
+    /// A row for each scenario and a column for each item; gives the columns `name` and `value`
+    #[arg(long, help_heading = VECTORS)]
+    transpose: bool,
+    /// A file that names the scenarios, one to a line
+    #[arg(long, value_name = "FILE", help_heading = VECTORS)]
+    labels: Option<PathBuf>,
+    /// What a missing, NaN or infinite element means
+    #[arg(long, default_value = "error", help_heading = VECTORS,
+          value_parser = choice([("error", Missing::Error), ("zero", Missing::Zero)]))]
+    missing: Missing,
+
+    /// The separator of fields: one character, or `tab`
+    #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = SPELLING)]
+    delimiter: Option<u8>,
+    /// The decimal mark, for numbers such as 1,234
+    #[arg(long, value_name = "MARK", help_heading = SPELLING,
+          value_parser = choice([("point", DecimalMark::Point), ("comma", DecimalMark::Comma)]))]
+    decimal: Option<DecimalMark>,
+    /// The order of dates such as 03/04/2026
+    #[arg(long, value_name = "ORDER", help_heading = SPELLING,
+          value_parser = choice([("dmy", DateOrder::DayFirst), ("mdy", DateOrder::MonthFirst)]))]
+    date_order: Option<DateOrder>,
+}
+
+const VECTORS: &str = "Vectors";
+const SPELLING: &str = "Where a file can be read in two ways";
+
+impl Load {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        let mut options = LoadOptions::default();
+        options.key = self.key;
+        options.slicers = self.slicer;
+        options.set = self.set;
+        options.types = self.types;
+        options.filter = self.filter;
+        options.ignore = self.ignore;
+        options.replace = self.replace;
+        options.message = self.message;
+        options.vectors = self.vector;
+        options.scenario = self.scenario.zip(self.value);
+        options.wide = self.wide;
+        options.transpose = self.transpose;
+        options.labels = self.labels;
+        options.missing = self.missing;
+        options.delimiter = self.delimiter;
+        options.decimal = self.decimal;
+        options.date_order = self.date_order;
+
+        let report = with_progress(database, &self.table, &self.files, &options)?;
+        let LoadReport { version, added, changed, unchanged, removed, notes, .. } = report;
+        notes.iter().for_each(|note| eprintln!("warning: {note}"));
+        say(&format!(
+            "{}: {added} added, {changed} changed, {removed} removed, {unchanged} unchanged; version {version}",
+            self.table.to_lowercase()
+        ))
+    }
+}
+
+/// The bar is drawn only on a terminal.
+pub fn with_progress(
+    database: &Database,
+    table: &str,
+    files: &[PathBuf],
+    options: &LoadOptions,
+) -> Result<LoadReport, Error> {
+    let style = ProgressStyle::with_template("{msg:10} {wide_bar} {bytes}/{total_bytes} {elapsed}");
+    let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
+    let report = database.load_watched(table, files, options, &|stage, bytes, all_bytes| {
+        bar.set_message(match stage {
+            Stage::Checking => "checking",
+            Stage::Loading => "loading",
+            Stage::Committing => "committing",
+        });
+        bar.set_length(all_bytes);
+        bar.set_position(bytes);
+    });
+    bar.finish_and_clear();
+    report
+}
+
+fn pair(typed: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = typed.split_once('=').ok_or("it needs a name, then =, then a value")?;
+    let named = name.chars().any(char::is_alphanumeric);
+    named.then(|| (name.to_owned(), value.to_owned())).ok_or("it needs a name before the =")
+}
+
+fn delimiter(typed: &str) -> Result<u8, &'static str> {
+    match typed.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("it must be one character, such as ';', or `tab`"),
+    }
+}
+
+fn choice<T: Copy + Send + Sync + 'static>(
+    values: [(&'static str, T); 2],
+) -> impl TypedValueParser<Value = T> {
+    let chosen = move |name: String| values[usize::from(name == values[1].0)].1;
+    PossibleValuesParser::new(values.map(|(name, _)| name)).map(chosen)
+}

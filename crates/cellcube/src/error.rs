@@ -1,0 +1,65 @@
+//! The library's one error.
+
+use cellcube_cube::CubeError;
+use cellcube_ingest::LoadError;
+use cellcube_query::QueryError;
+use cellcube_store::StoreError;
+
+/// Why a call failed, by what to do next. The text names the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The request or its files must be mended. Nothing was changed.
+    #[error("{0}")]
+    Invalid(String),
+    /// Another process got in the way. Nothing was changed, and the call can be made again.
+    #[error("{0}")]
+    Conflict(String),
+    /// The store or the machine needs attention.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Missing(_) | StoreError::Foreign(_) => Self::Invalid(error.to_string()),
+            StoreError::Aborted => Self::Conflict(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<CubeError> for Error {
+    fn from(error: CubeError) -> Self {
+        match error {
+            CubeError::Store(error) => error.into(),
+            CubeError::Conflict { .. } => Self::Conflict(error.to_string()),
+            other => QueryError::from(other).into(),
+        }
+    }
+}
+
+impl From<QueryError> for Error {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::Invalid(message) => Self::Invalid(message),
+            QueryError::Failed(message) => Self::Failed(message),
+        }
+    }
+}
+
+impl From<LoadError> for Error {
+    fn from(error: LoadError) -> Self {
+        match error {
+            LoadError::Cube(error) => error.into(),
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}

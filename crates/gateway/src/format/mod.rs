@@ -1,0 +1,95 @@
+//! Writes an answer, batch by batch. Only the table, which is for eyes, leaves anything out.
+
+mod csv;
+mod json;
+mod table;
+
+use std::io::{self, Write};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, SchemaRef};
+use arrow::ipc::writer::StreamWriter;
+use cellcube_cube::vectors::element_of;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+
+/// Parquet holds a whole group of rows in memory before it writes any.
+const ROW_GROUP_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+    Arrow,
+    Parquet,
+}
+
+pub trait Encoder: Send {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()>;
+
+    fn finish(self: Box<Self>) -> io::Result<()>;
+}
+
+impl Format {
+    pub fn encoder<'a>(
+        self,
+        out: &'a mut (dyn Write + Send),
+        schema: &SchemaRef,
+        version: &str,
+    ) -> io::Result<Box<dyn Encoder + 'a>> {
+        Ok(match self {
+            Self::Table => Box::new(table::Table::new(out, schema)),
+            Self::Csv => Box::new(csv::Csv::new(out, schema)?),
+            Self::Json => Box::new(json::Json::new(out, schema, version)?),
+            Self::Arrow => Box::new(StreamWriter::try_new(out, schema).map_err(io::Error::other)?),
+            Self::Parquet => {
+                let properties = WriterProperties::builder()
+                    .set_compression(Compression::SNAPPY)
+                    .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
+                Box::new(ArrowWriter::try_new(out, schema.clone(), Some(properties.build()))?)
+            }
+        })
+    }
+}
+
+impl<W: Write + Send> Encoder for StreamWriter<W> {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        StreamWriter::write(self, batch).map_err(io::Error::other)
+    }
+
+    fn finish(mut self: Box<Self>) -> io::Result<()> {
+        StreamWriter::finish(&mut self).map_err(io::Error::other)
+    }
+}
+
+impl<W: Write + Send> Encoder for ArrowWriter<W> {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        Ok(ArrowWriter::write(self, batch)?)
+    }
+
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        Ok(self.close().map(drop)?)
+    }
+}
+
+/// A type as `--type` spells it, where it has such a name.
+pub fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        text if text.is_string() => "text".to_owned(),
+        whole if whole.is_integer() => "int".to_owned(),
+        float if float.is_floating() => "float".to_owned(),
+        DataType::Boolean => "bool".to_owned(),
+        DataType::Date32 | DataType::Date64 => "date".to_owned(),
+        DataType::Timestamp(_, None) => "timestamp".to_owned(),
+        DataType::Timestamp(_, Some(_)) => "timestamptz".to_owned(),
+        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
+        DataType::Map(..) => "map".to_owned(),
+        DataType::Dictionary(_, values) => type_name(values),
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            element_of(item.data_type()).map_or("list".to_owned(), |element| format!("{element}[]"))
+        }
+        other => other.to_string().to_lowercase(),
+    }
+}

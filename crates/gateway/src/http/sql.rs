@@ -1,0 +1,135 @@
+//! `/v1/sql`. An answer is made whole before it is sent, so a 200 is never cut short by an error.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::rejection::StringRejection;
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use cellcube_cube::quoted;
+use cellcube_query::{Engine, MAX_SQL_BYTES};
+use futures::TryStreamExt;
+use tokio::task::JoinSet;
+
+use super::{App, Problem};
+use crate::Format;
+
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+const MAX_TIME: Duration = Duration::from_secs(300);
+
+type Parameters = Query<Vec<(String, String)>>;
+
+pub(super) async fn get(
+    State(app): State<App>,
+    Query(parameters): Parameters,
+) -> Result<Response, Problem> {
+    respond(app.engine, Request::new(parameters, None)?).await
+}
+
+pub(super) async fn post(
+    State(app): State<App>,
+    Query(parameters): Parameters,
+    body: Result<String, StringRejection>,
+) -> Result<Response, Problem> {
+    let body = body.map_err(|refusal| {
+        let detail =
+            format!("the body must be SQL in UTF-8, of at most {} KiB", MAX_SQL_BYTES >> 10);
+        Problem::new(refusal.status(), detail)
+    })?;
+    respond(app.engine, Request::new(parameters, Some(body).filter(|body| !body.is_empty()))?).await
+}
+
+struct Request {
+    sql: String,
+    format: Format,
+}
+
+impl Request {
+    /// An unknown parameter is refused: passing over `at` would answer another question.
+    fn new(parameters: Vec<(String, String)>, mut sql: Option<String>) -> Result<Self, Problem> {
+        let mut format = Format::Json;
+        for (name, value) in parameters {
+            match (&*name, &*value.to_lowercase()) {
+                ("q", _) if sql.is_none() => sql = Some(value),
+                ("q", _) => {
+                    return Err(Problem::bad_request("the SQL is given twice; give it once"));
+                }
+                ("format", "json") => format = Format::Json,
+                ("format", "csv") => format = Format::Csv,
+                ("format", "arrow") => format = Format::Arrow,
+                // Every answer comes from a scan, so there is nothing for these to switch off.
+                ("cache" | "rollups", "on" | "off") => {}
+                _ => {
+                    return Err(Problem::bad_request(format!(
+                        "{} is not understood; the parameters are q, format=json|csv|arrow, \
+                         cache=off and rollups=off",
+                        quoted(&format!("{name}={value}"))
+                    )));
+                }
+            }
+        }
+        let missing =
+            || Problem::bad_request("there is no SQL; give it as ?q=, or as the body of a POST");
+        Ok(Self { sql: sql.ok_or_else(missing)?, format })
+    }
+}
+
+async fn respond(engine: Arc<Engine>, request: Request) -> Result<Response, Problem> {
+    // In a task of its own, a panic becomes an error. The set aborts it if the client goes away.
+    let mut task = JoinSet::new();
+    task.spawn(answer(engine, request));
+    let Ok(joined) = tokio::time::timeout(MAX_TIME, task.join_next()).await else {
+        let seconds = MAX_TIME.as_secs();
+        let detail =
+            format!("the query ran for over {seconds} s; narrow it, or use `cellcube sql`");
+        return Err(Problem::bad_request(detail));
+    };
+    let failed = |panic| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{panic}"));
+    joined.expect("one task was spawned").map_err(failed)?
+}
+
+async fn answer(
+    engine: Arc<Engine>,
+    Request { sql, format }: Request,
+) -> Result<Response, Problem> {
+    let mut answer = engine.query(&sql).await?;
+    let unwritable = |error: io::Error| Problem::bad_request(error.to_string());
+    let mut body = Bounded(Vec::new());
+    let mut encoder =
+        format.encoder(&mut body, &answer.schema, &answer.version).map_err(unwritable)?;
+    while let Some(batch) = answer.batches.try_next().await? {
+        tokio::task::block_in_place(|| encoder.write(&batch)).map_err(unwritable)?;
+    }
+    encoder.finish().map_err(unwritable)?;
+    let content_type = match format {
+        Format::Csv => "text/csv; charset=utf-8",
+        Format::Arrow => "application/vnd.apache.arrow.stream",
+        _ => "application/json",
+    };
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), content_type),
+        ("x-content-type-options", "nosniff"),
+        ("cellcube-version", &answer.version),
+    ];
+    Ok((headers, body.0).into_response())
+}
+
+struct Bounded(Vec<u8>);
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_ANSWER_BYTES {
+            return Err(io::Error::other(format!(
+                "the answer is over {} MiB; add a LIMIT, or use `cellcube sql`, which has no limit",
+                MAX_ANSWER_BYTES >> 20
+            )));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,201 @@
+//! Runs a load from start to commit.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+
+use cellcube_cube::write::{Rows, TableWriter, WriteOptions};
+use cellcube_cube::{CubeError, Labels, quoted, table_name};
+use cellcube_query::Engine;
+use cellcube_store::Counts;
+
+use crate::error::invalid;
+use crate::layout::{Assembler, Feed, ScenarioLabels, Transposer};
+use crate::notes::Watch;
+use crate::options::Missing;
+use crate::plan::{Asked, Plan};
+use crate::survey::File;
+use crate::{LoadError, LoadOptions, Result};
+
+/// Batches of rows that may wait between the thread that reads and the one that writes.
+const QUEUED_BATCHES: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Checking,
+    Loading,
+    Committing,
+}
+
+/// Is told the stage, and how many of how many bytes it has read.
+pub type Progress<'a> = &'a (dyn Fn(Stage, u64, u64) + Sync);
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub table: String,
+    pub version: String,
+    pub counts: Counts,
+    /// Things that the user should know, though none stopped the load.
+    pub notes: Vec<String>,
+}
+
+pub fn load(
+    engine: &Engine,
+    table: &str,
+    paths: &[PathBuf],
+    options: &LoadOptions,
+    progress: Progress<'_>,
+) -> Result<Report> {
+    let table = table_name(table)?;
+    check_flags(paths, options)?;
+    let cube = engine.cube();
+    let target = cube.target(&table)?;
+    let mut files =
+        paths.iter().map(|path| File::open(path, options)).collect::<Result<Vec<_>>>()?;
+    let meter = Meter { sizes: files.iter().map(|file| file.source.bytes).collect(), progress };
+
+    let asked = Asked::new(options, &files[0])?;
+    let stored = |name: &str| {
+        let schema = &target.existing.as_ref()?.schema;
+        Some(schema.columns[schema.position(name)?].kind)
+    };
+    for (index, file) in files.iter_mut().enumerate() {
+        let kind = |name: &str| asked.kind(name).or(stored(name));
+        file.survey(engine, options, kind, &meter.of(Stage::Checking, index))?;
+    }
+    let plan = Plan::new(&table, &target, &files, asked, options)?;
+    let labels = given_labels(options.labels.as_deref(), &plan, &files[0])?;
+    let replace =
+        options.replace.as_ref().map(|text| engine.conditions(text, &plan.schema.arrow()));
+    let write_options = WriteOptions {
+        replace: replace.transpose().or_else(|error| invalid!("--replace: {error}"))?,
+        missing_is_zero: options.missing == Missing::Zero,
+        source: options.owner.clone().unwrap_or("load".to_owned()),
+        message: options.message.clone(),
+        sole_source: options.owner.is_some(),
+    };
+
+    cube.store().sweep().map_err(CubeError::from)?;
+    let mut writer = TableWriter::new(cube, target, plan.schema.clone(), write_options);
+    let mut watch = Watch::default();
+    std::thread::scope(|scope| {
+        let (sender, receiver) = mpsc::sync_channel(QUEUED_BATCHES);
+        let (plan, files, meter, watch) = (&plan, &files, &meter, &mut watch);
+        scope.spawn(move || {
+            let read = read_rows(plan, files, meter, &mut |mut rows| {
+                rows.labels.extend(labels.clone());
+                watch.observe(&plan.schema, &rows);
+                // The writer hangs up only on an error of its own, which is the one reported.
+                sender.send(Ok(rows)).or_else(|_| invalid!("the load has stopped"))
+            });
+            let _ = read.map_err(|error| sender.send(Err(error)));
+        });
+        receiver.into_iter().try_for_each(|rows| Ok::<_, LoadError>(writer.write(rows?)?))
+    })?;
+    let all_bytes = meter.sizes.iter().sum();
+    progress(Stage::Committing, all_bytes, all_bytes);
+    let receipt = writer.commit()?;
+
+    let of_files = files.iter().flat_map(|file| &file.source.notes).chain(&plan.notes).cloned();
+    let notes = of_files.chain(watch.notes(&plan.schema)).collect();
+    Ok(Report { table, version: receipt.version.to_string(), counts: receipt.counts, notes })
+}
+
+fn check_flags(paths: &[PathBuf], options: &LoadOptions) -> Result<()> {
+    let layouts = [options.scenario.is_some(), !options.wide.is_empty(), options.transpose];
+    if layouts.iter().filter(|&&given| given).count() > 1 {
+        return invalid!("--scenario, --wide and --transpose are different layouts; give one");
+    }
+    if paths.is_empty() {
+        return invalid!("name at least one file to load");
+    }
+    let mut seen = HashSet::new();
+    match paths.iter().find(|path| path.canonicalize().is_ok_and(|real| !seen.insert(real))) {
+        Some(twice) => invalid!("{} is named twice; name each file once", twice.display()),
+        None => Ok(()),
+    }
+}
+
+/// Reads every file, in the order given, as batches of the table's rows.
+fn read_rows(
+    plan: &Plan,
+    files: &[File],
+    meter: &Meter<'_>,
+    emit: &mut dyn FnMut(Rows) -> Result<()>,
+) -> Result<()> {
+    let has = |wanted: fn(&Feed) -> bool| plan.feeds(&files[0]).any(wanted);
+    let mut assembler = None;
+    if has(|feed| matches!(feed, Feed::Long(_))) {
+        let mut labels = ScenarioLabels::new(plan)?;
+        for (index, file) in files.iter().enumerate() {
+            let progress = meter.of(Stage::Checking, index);
+            file.chunks(&file.layout.used(), &progress, |chunk| labels.push(plan, file, &chunk))?;
+        }
+        assembler = Some(Assembler::new(plan, files, labels)?);
+    }
+    for (index, file) in files.iter().enumerate() {
+        let mut transposer =
+            has(|feed| *feed == Feed::ItemNames).then(|| Transposer::new(plan, file));
+        let labels = plan.wide_labels(file);
+        file.chunks(&file.layout.used(), &meter.of(Stage::Loading, index), |chunk| {
+            match (&mut assembler, &mut transposer) {
+                (Some(assembler), _) => assembler.push(index, &chunk, emit),
+                (_, Some(transposer)) => transposer.push(&chunk),
+                _ => emit(Rows {
+                    columns: plan.convert(file, &chunk)?,
+                    labels: labels.clone(),
+                    file: file.source.place.clone(),
+                    numbers: chunk.numbers,
+                }),
+            }
+        })?;
+        transposer.map(|transposer| transposer.finish(emit)).transpose()?;
+    }
+    assembler.map_or(Ok(()), |assembler| assembler.finish(emit))
+}
+
+/// The labels of `--labels`, for each vector that has none from its layout.
+fn given_labels(path: Option<&Path>, plan: &Plan, file: &File) -> Result<BTreeMap<usize, Labels>> {
+    let Some(path) = path else { return Ok(BTreeMap::new()) };
+    let name = path.display().to_string();
+    let text = std::fs::read_to_string(path).map_err(LoadError::reading(&name))?;
+    let mut labels: Vec<&str> = text.trim_start_matches('\u{feff}').split(['\n', '\r']).collect();
+    labels.retain(|line| !line.trim().is_empty());
+    if let [only] = labels[..] {
+        labels = only.split([',', ';', '\t', '|']).collect();
+    }
+    let labels: Labels =
+        labels.iter().map(|label| label.trim().trim_matches('"').to_owned()).collect();
+    let mut seen = HashSet::new();
+    if let Some(twice) = labels.iter().find(|label| !seen.insert(*label)) {
+        return invalid!(
+            "{name} has the label {} twice; give each scenario its own",
+            quoted(twice)
+        );
+    }
+    let columns = plan.feeds(file).zip(&plan.schema.columns).enumerate();
+    let unlabelled = columns.filter(|(_, (feed, column))| {
+        !matches!(feed, Feed::Long(_) | Feed::Items(_)) && column.kind.element().is_some()
+    });
+    let labelled: BTreeMap<_, _> = unlabelled.map(|(id, _)| (id, labels.clone())).collect();
+    if labelled.is_empty() || labels.is_empty() {
+        return invalid!(
+            "--labels needs a file with one label to a line, and vectors from --vector or --wide; \
+             --scenario and --transpose take their labels from the data"
+        );
+    }
+    Ok(labelled)
+}
+
+/// Turns the bytes read of one file into those of all.
+struct Meter<'a> {
+    sizes: Vec<u64>,
+    progress: Progress<'a>,
+}
+
+impl Meter<'_> {
+    fn of(&self, stage: Stage, file: usize) -> impl Fn(u64) {
+        let (before, all) = (self.sizes[..file].iter().sum::<u64>(), self.sizes.iter().sum());
+        move |bytes| (self.progress)(stage, before + bytes, all)
+    }
+}

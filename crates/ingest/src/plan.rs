@@ -1,0 +1,368 @@
+//! From flags and surveyed files to a table's schema, and from chunks to its columns.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, NullArray, StringArray};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use cellcube_cube::write::Target;
+use cellcube_cube::{Column, ColumnType, Labels, TableSchema, column_name, quoted, suggestion};
+use cellcube_vector::Element;
+use rayon::prelude::*;
+
+use crate::convert::{convert, natural_kind};
+use crate::elements::Elements;
+use crate::error::invalid;
+use crate::layout::{Feed, Output, header_error, read_wide, unknown_column};
+use crate::options::Missing;
+use crate::source::Chunk;
+use crate::survey::File;
+use crate::text::Evidence;
+use crate::{LoadError, LoadOptions, Result};
+
+pub(crate) struct Plan {
+    pub schema: TableSchema,
+    pub notes: Vec<String>,
+    asked: Asked,
+    missing: Missing,
+    /// The type in which the labels of scenarios are read.
+    label_kind: ColumnType,
+}
+
+/// What `--type` and `--vector` say, by column name.
+#[derive(Default)]
+pub(crate) struct Asked {
+    types: HashMap<String, ColumnType>,
+    /// Named as vectors, with no type of element.
+    vectors: Vec<String>,
+}
+
+impl Asked {
+    pub fn new(options: &LoadOptions, file: &File) -> Result<Self> {
+        let name = |flag, typed: &str| {
+            let known =
+                file.layout.outputs.iter().map(|output| &output.name).chain(&file.layout.names);
+            let found = known.clone().find(|name| **name == column_name(typed)).cloned();
+            found
+                .ok_or_else(|| unknown_column(&file.source, flag, typed, known.map(String::as_str)))
+        };
+        let mut asked = Self::default();
+        for (column, kind) in &options.types {
+            let kind = kind.parse().or_else(|problem| invalid!("--type {column}: {problem}"))?;
+            asked.types.insert(name("--type", column)?, kind);
+        }
+        for typed in &options.vectors {
+            match typed.rsplit_once(':').filter(|_| name("--vector", typed).is_err()) {
+                Some((column, element)) => {
+                    let element =
+                        element.trim().parse().or_else(|e| invalid!("--vector {column}: {e}"))?;
+                    asked.types.insert(name("--vector", column)?, ColumnType::Vector(element));
+                }
+                None => asked.vectors.push(name("--vector", typed)?),
+            }
+        }
+        Ok(asked)
+    }
+
+    pub fn kind(&self, name: &str) -> Option<ColumnType> {
+        self.types.get(name).copied()
+    }
+}
+
+impl Plan {
+    pub fn new(
+        name: &str,
+        target: &Target,
+        files: &[File],
+        asked: Asked,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        let stored = target.existing.as_ref().map(|table| &*table.schema);
+        let mut schema = stored.cloned().unwrap_or_else(|| outline(name, target, files));
+        files.iter().try_for_each(|file| check_columns(&schema, file, stored.is_some()))?;
+        set_key(&mut schema, &files[0], options, stored.is_some())?;
+        if stored.is_none() && files.iter().all(|file| file.rows == 0) {
+            let left = if options.filter.is_some() { " that meet --where" } else { "" };
+            return invalid!(
+                "{} has no rows{left}, and a new table takes its types from rows",
+                files[0].source.place.file
+            );
+        }
+
+        let mut notes = Vec::new();
+        for (id, column) in schema.columns.iter_mut().enumerate() {
+            let (found, evidence) = found_kind(files, |file| {
+                file.layout.output(&column.name).expect("checked").feed.clone()
+            })?;
+            let is_vector = asked.vectors.contains(&column.name)
+                || files[0]
+                    .layout
+                    .output(&column.name)
+                    .is_some_and(|output| output.feed.makes_vectors());
+            let fixed = schema.key.contains(&id) || schema.slicers.contains(&id);
+            let stored = stored.map(|_| column.kind);
+            column.kind = match (asked.kind(&column.name), stored, found) {
+                (
+                    None | Some(ColumnType::Float),
+                    Some(ColumnType::Int),
+                    Some(ColumnType::Float),
+                ) if !fixed && !column.exceeds_f64 => {
+                    notes.push(format!(
+                        "column `{}` now holds fractions, and has become float",
+                        column.name
+                    ));
+                    ColumnType::Float
+                }
+                (Some(asked), Some(stored), _) if asked != stored => {
+                    let column = &column.name;
+                    return invalid!(
+                        "`{column}` of `{name}` is {stored}, not {asked}; to change that, drop the table and load it again"
+                    );
+                }
+                (Some(kind), ..) | (_, Some(kind), _) => kind,
+                (.., found) if is_vector => {
+                    ColumnType::Vector(found.and_then(ColumnType::element).unwrap_or(Element::F64))
+                }
+                (.., found) => found.unwrap_or(ColumnType::Text),
+            };
+            check_kind(column, is_vector, fixed)?;
+            let remark = evidence.remark(column.kind).filter(|_| {
+                column.kind != ColumnType::Text
+                    || (stored.is_none() && !fixed && asked.kind(&column.name).is_none())
+            });
+            notes.extend(remark.map(|remark| format!("column `{}` {remark}", column.name)));
+        }
+
+        let mut label_kind = ColumnType::Text;
+        if let Some(column) = files[0].layout.scenario {
+            let (found, evidence) =
+                found_kind(files, |file| Feed::Column(file.layout.scenario.expect("alike")))?;
+            let shown = evidence.kind().filter(|_| evidence.is_pure());
+            let found = if evidence.values() > 0 { shown } else { found };
+            label_kind = asked
+                .kind(&files[0].layout.names[column])
+                .or(found)
+                .filter(|kind| !kind.is_nested())
+                .unwrap_or(label_kind);
+        }
+        Ok(Self { schema, notes, asked, missing: options.missing, label_kind })
+    }
+
+    /// For each of the table's columns, where `file` has it.
+    pub fn feeds<'a>(&'a self, file: &'a File) -> impl Iterator<Item = &'a Feed> {
+        self.schema
+            .columns
+            .iter()
+            .map(|column| &file.layout.output(&column.name).expect("checked").feed)
+    }
+
+    /// How to read the elements of the column of vectors with this id.
+    pub fn elements(&self, id: usize) -> Elements {
+        let column = &self.schema.columns[id];
+        let element = column.kind.element().expect("the column holds vectors");
+        Elements {
+            element,
+            asked_for: self.asked.kind(&column.name).is_some(),
+            missing: self.missing,
+        }
+    }
+
+    /// The table's columns. Those that take more than one row to make are left as nulls.
+    pub fn convert(&self, file: &File, chunk: &Chunk) -> Result<Vec<ArrayRef>> {
+        let column = |(id, feed): (usize, &Feed)| match (feed, self.schema.columns[id].kind) {
+            (&Feed::Column(at), ColumnType::Vector(_)) => {
+                file.read(chunk, at, |array, style| self.elements(id).read_vectors(array, style))
+            }
+            (&Feed::Column(at), kind) => {
+                file.read(chunk, at, |array, style| convert(array, kind, style))
+            }
+            (Feed::Wide(columns), _) => read_wide(file, chunk, columns, self.elements(id)),
+            _ => Ok(Arc::new(NullArray::new(chunk.numbers.len())) as ArrayRef),
+        };
+        let feeds: Vec<_> = self.feeds(file).collect();
+        let results: Vec<_> = feeds.into_par_iter().enumerate().map(column).collect();
+        results.into_iter().collect()
+    }
+
+    /// The labels that a file's titles give to its wide vectors.
+    pub fn wide_labels(&self, file: &File) -> BTreeMap<usize, Labels> {
+        let titles = |columns: &[usize]| {
+            columns.iter().map(|&at| file.source.columns[at].title.clone()).collect()
+        };
+        let wide = self.feeds(file).enumerate().filter(|(_, feed)| matches!(feed, Feed::Wide(_)));
+        wide.map(|(id, feed)| (id, titles(feed.columns()))).collect()
+    }
+
+    /// Each row's scenario, with no nulls, and in one spelling however the file has it.
+    pub fn scenario_labels(&self, file: &File, chunk: &Chunk) -> Result<StringArray> {
+        let column = file.layout.scenario.expect("the layout has a column of labels");
+        let typed =
+            file.read(chunk, column, |array, style| convert(array, self.label_kind, style))?;
+        if let Some(row) = (0..typed.len()).find(|&row| typed.is_null(row)) {
+            let problem =
+                "the scenario has no label; fill it in, or leave such rows out with --where";
+            return Err(file.source.error(chunk.numbers[row], column, problem.to_owned()));
+        }
+        let texts = cast(&typed, &DataType::Utf8)?;
+        // A spreadsheet gives a date a time of midnight, and a whole number a fraction.
+        let label = |text: &'_ str| match self.label_kind {
+            ColumnType::Timestamp => text.strip_suffix("T00:00:00").unwrap_or(text).to_owned(),
+            ColumnType::Float => text.strip_suffix(".0").unwrap_or(text).to_owned(),
+            _ => text.trim().to_owned(),
+        };
+        Ok(StringArray::from_iter_values(texts.as_string::<i32>().iter().flatten().map(label)))
+    }
+}
+
+/// A new table's columns, before their types are known.
+fn outline(name: &str, target: &Target, files: &[File]) -> TableSchema {
+    let column = |output: &Output| Column {
+        name: output.name.clone(),
+        title: output.title.clone(),
+        kind: ColumnType::Text,
+        exceeds_f64: false,
+    };
+    let outputs = files[0].layout.outputs.iter().filter(|output| !is_margin(&files[0], output));
+    let columns = outputs.map(column).collect();
+    TableSchema {
+        id: target.id,
+        name: name.to_owned(),
+        version: 1,
+        columns,
+        key: vec![],
+        slicers: vec![],
+    }
+}
+
+/// A column with no title and no values, as a spreadsheet leaves beside a table.
+fn is_margin(file: &File, output: &Output) -> bool {
+    matches!(output.feed, Feed::Column(at) if file.source.columns[at].title.is_empty()
+        && file.source.columns[at].declared.is_none()
+        && file.evidence[at].values() == 0)
+}
+
+fn check_columns(schema: &TableSchema, file: &File, exists: bool) -> Result<()> {
+    let other =
+        if exists { format!("table `{}`", schema.name) } else { "the first file".to_owned() };
+    let lacking: Vec<_> = schema
+        .columns
+        .iter()
+        .map(|c| &*c.name)
+        .filter(|name| file.layout.output(name).is_none())
+        .collect();
+    let mut outputs = file.layout.outputs.iter().filter(|output| !is_margin(file, output));
+    let problem = match (
+        outputs.find(|output| schema.position(&output.name).is_none()),
+        &lacking[..],
+    ) {
+        (None, []) => return Ok(()),
+        (Some(extra), []) => {
+            format!("{other} has no column {}; leave it out with --ignore", quoted(&extra.title))
+        }
+        (Some(extra), _) => format!(
+            "{other} has no column {}; check the flags of the layout, --ignore it, or rename it: {}",
+            quoted(&extra.title),
+            suggestion(&extra.name, lacking)
+        ),
+        (None, [name, ..]) => format!(
+            "{other} has a column `{name}`, which this file lacks; add it, or give it a value with --set {name}=VALUE"
+        ),
+    };
+    Err(header_error(&file.source, problem))
+}
+
+/// Gives a new table its key and slicers, or checks the flags against those of one that exists.
+fn set_key(
+    schema: &mut TableSchema,
+    file: &File,
+    options: &LoadOptions,
+    exists: bool,
+) -> Result<()> {
+    let ids = |flag, typed: &[String]| -> Result<Vec<usize>> {
+        let mut ids = Vec::new();
+        for typed in typed {
+            let known = schema.columns.iter().map(|column| &*column.name);
+            let id = schema.position(&column_name(typed));
+            let id = id.ok_or_else(|| unknown_column(&file.source, flag, typed, known))?;
+            ids.extend((!ids.contains(&id)).then_some(id));
+        }
+        Ok(ids)
+    };
+    let (mut key, slicers) = (ids("--key", &options.key)?, ids("--slicer", &options.slicers)?);
+    if options.transpose && key.is_empty() && !exists {
+        key.extend(schema.position("name"));
+    }
+    if !key.is_empty() {
+        let all = if exists { &schema.slicers } else { &slicers };
+        key.extend(all.iter().filter(|id| !key.contains(id)).collect::<Vec<_>>());
+    }
+    if !exists {
+        (schema.key, schema.slicers) = (key, slicers);
+        return Ok(());
+    }
+    for (what, given, stored) in [("key", key, &schema.key), ("slicer", slicers, &schema.slicers)] {
+        let same = given.len() == stored.len() && given.iter().all(|id| stored.contains(id));
+        if !given.is_empty() && !same {
+            let has = match &stored[..] {
+                [] => format!("no {what}"),
+                ids => format!("the {what} {}", schema.names(ids).join(", ")),
+            };
+            let table = &schema.name;
+            return invalid!(
+                "`{table}` was made with {has}; leave out --{what}, or drop the table and load it again"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The type that the files show for one feed, and the evidence of those that hold it as text.
+fn found_kind(
+    files: &[File],
+    feed: impl Fn(&File) -> Feed,
+) -> Result<(Option<ColumnType>, Evidence)> {
+    let (mut evidence, mut kinds) = (Evidence::default(), Vec::new());
+    let mut untyped = false;
+    for file in files {
+        let feed = feed(file);
+        let is_element = feed.makes_vectors();
+        for &at in feed.columns() {
+            evidence.add(&file.evidence[at], file.styles[at]);
+            match &file.source.columns[at].declared {
+                None => untyped = !is_element,
+                Some(DataType::Null) => {}
+                Some(declared) if is_element => kinds.extend(natural_kind(&DataType::new_list(declared.clone(), true))),
+                Some(declared) => kinds.push(file.kind_of(at, &file.evidence_of(at)).ok_or_else(|| {
+                    let title = quoted(&file.source.columns[at].title);
+                    header_error(&file.source, format!("column {title} holds {declared}, which no table can; leave it out with --ignore"))
+                })?),
+            }
+        }
+    }
+    kinds.extend(evidence.kind().filter(|_| untyped));
+    // Where files disagree, the first one's type stands, and the others must fit it.
+    let wider = |a, b| match (a, b) {
+        (ColumnType::Int, ColumnType::Float) | (ColumnType::Date, ColumnType::Timestamp) => b,
+        (ColumnType::Vector(a), ColumnType::Vector(b)) if a != b => {
+            ColumnType::Vector(if a.wide() == b.wide() { a.wide() } else { Element::F64 })
+        }
+        _ => a,
+    };
+    Ok((kinds.into_iter().reduce(wider), evidence))
+}
+
+fn check_kind(column: &Column, is_vector: bool, in_key: bool) -> Result<(), LoadError> {
+    let Column { name, kind, .. } = column;
+    if is_vector && kind.element().is_none() {
+        return invalid!(
+            "`{name}` is {kind}, but these flags make it a vector; name its elements' type as in --vector {name}:f32, in a new table"
+        );
+    }
+    if in_key && kind.is_nested() {
+        return invalid!(
+            "`{name}` is {kind}, which cannot be a key or a slicer; choose another column, or load it with --type {name}=text"
+        );
+    }
+    Ok(())
+}

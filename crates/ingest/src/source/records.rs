@@ -1,0 +1,140 @@
+//! Cuts delimited text into records, and knows on which line each begins.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use cellcube_cube::Place;
+use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+
+use crate::{LoadError, Result};
+
+/// Room for several vectors of a million elements. It also bounds what one stray quote swallows.
+const MAX_RECORD_BYTES: usize = 128 << 20;
+const MAX_FIELDS: usize = 1 << 20;
+
+pub(super) struct Records {
+    input: BufReader<File>,
+    parser: Reader,
+    place: Place,
+    lines: Lines,
+    text: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+pub(super) struct Record<'a> {
+    pub line: u64,
+    /// How far into the file it ends.
+    pub bytes_read: u64,
+    text: &'a str,
+    ends: &'a [usize],
+}
+
+impl<'a> Record<'a> {
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = &'a str> + Clone + use<'a> {
+        let (text, ends) = (self.text, self.ends);
+        (0..ends.len())
+            .map(move |field| &text[field.checked_sub(1).map_or(0, |f| ends[f])..ends[field]])
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.text.trim_start().is_empty()
+    }
+}
+
+#[derive(Default)]
+struct Lines {
+    ended: u64,
+    bytes: u64,
+    after_return: bool,
+}
+
+impl Lines {
+    /// A line ends at a line feed, a carriage return, or the two together.
+    fn pass(&mut self, bytes: &[u8]) {
+        for at in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+            let after_return = if at == 0 { self.after_return } else { bytes[at - 1] == b'\r' };
+            self.ended += u64::from(bytes[at] == b'\r' || !after_return);
+        }
+        self.after_return = bytes.last().map_or(self.after_return, |&last| last == b'\r');
+        self.bytes += bytes.len() as u64;
+    }
+}
+
+impl Records {
+    pub fn open(path: &Path, place: &Place, delimiter: u8) -> Result<Self> {
+        let file = File::open(path).map_err(LoadError::reading(&place.file))?;
+        Ok(Self {
+            input: BufReader::with_capacity(256 << 10, file),
+            // The parser drops a byte-order mark itself.
+            parser: ReaderBuilder::new().delimiter(delimiter).build(),
+            place: place.clone(),
+            lines: Lines::default(),
+            text: vec![0; 1024],
+            ends: vec![0; 16],
+        })
+    }
+
+    pub fn next(&mut self) -> Result<Option<Record<'_>>> {
+        let (mut line, mut bytes, mut fields) = (None, 0, 0);
+        loop {
+            let buffer = self.input.fill_buf().map_err(LoadError::reading(&self.place.file))?;
+            let (at_end, blank) = (buffer.is_empty(), |byte: &&u8| matches!(byte, b'\r' | b'\n'));
+            let gap = if line.is_none() { buffer.iter().take_while(blank).count() } else { 0 };
+            if gap > 0 {
+                self.lines.pass(&buffer[..gap]);
+                self.input.consume(gap);
+                continue;
+            }
+            if at_end && line.is_none() {
+                return Ok(None);
+            }
+            let line = *line.get_or_insert(self.lines.ended + 1);
+            let error = |problem: &str| Err(self.place.at(line).error(None, problem).into());
+
+            // A line break ends any record but one that is inside quotes.
+            let input = if at_end { &b"\n"[..] } else { buffer };
+            let (result, read, written, ended) =
+                self.parser.read_record(input, &mut self.text[bytes..], &mut self.ends[fields..]);
+            (bytes, fields) = (bytes + written, fields + ended);
+            if !at_end {
+                self.lines.pass(&buffer[..read]);
+                self.input.consume(read);
+            }
+            match result {
+                ReadRecordResult::InputEmpty if at_end && bytes + fields == 0 => return Ok(None),
+                ReadRecordResult::InputEmpty if at_end => {
+                    return error(
+                        "a quote is never closed; the file may be cut off, so save it again",
+                    );
+                }
+                ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
+                ReadRecordResult::OutputFull if bytes < MAX_RECORD_BYTES => {
+                    self.text.resize(2 * bytes, 0)
+                }
+                ReadRecordResult::OutputEndsFull if fields < MAX_FIELDS => {
+                    self.ends.resize(2 * fields, 0)
+                }
+                ReadRecordResult::OutputFull | ReadRecordResult::OutputEndsFull => {
+                    return error(&format!(
+                        "a row may have at most {} MiB and {MAX_FIELDS} fields; \
+                         look for a quote that is never closed",
+                        MAX_RECORD_BYTES >> 20
+                    ));
+                }
+                ReadRecordResult::Record => {
+                    let ends = &self.ends[..fields];
+                    let text = str::from_utf8(&self.text[..bytes]).ok().filter(|text| {
+                        !text.contains('\0') && ends.iter().all(|&end| text.is_char_boundary(end))
+                    });
+                    let Some(text) = text else {
+                        return error(
+                            "this is not UTF-8 text; save the file as CSV in UTF-8, or as Parquet",
+                        );
+                    };
+                    return Ok(Some(Record { line, bytes_read: self.lines.bytes, text, ends }));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The first reading of a load's files: what their text holds, and how it is spelled.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field, Schema};
+use cellcube_cube::ColumnType;
+use cellcube_cube::scan::{Expr, truths};
+use cellcube_query::{Engine, QueryError};
+use rayon::prelude::*;
+
+use crate::convert::{convert, natural_kind};
+use crate::elements::Elements;
+use crate::error::Misfit;
+use crate::layout::Layout;
+use crate::options::{DecimalMark, Missing};
+use crate::source::{Chunk, Source};
+use crate::text::{Evidence, Style, Votes};
+use crate::{LoadError, LoadOptions, Result};
+
+/// One of a load's files, and all that is known of it.
+pub(crate) struct File {
+    pub source: Source,
+    pub layout: Layout,
+    /// For each of the source's columns, from the rows that pass the filter.
+    pub evidence: Vec<Evidence>,
+    pub styles: Vec<Style>,
+    pub rows: u64,
+    filter: Option<Filter>,
+}
+
+/// `--where`, compiled for one file's columns as they are before any row is left out.
+struct Filter {
+    conditions: Vec<Expr>,
+    readings: Vec<(ColumnType, Style)>,
+}
+
+impl File {
+    pub fn open(path: &Path, options: &LoadOptions) -> Result<Self> {
+        let source = Source::open(path, options)?;
+        let layout = Layout::new(&source, options)?;
+        Ok(Self { source, layout, evidence: Vec::new(), styles: Vec::new(), rows: 0, filter: None })
+    }
+
+    /// `asked` gives the type that a flag, or the table, has for a column's name.
+    pub fn survey(
+        &mut self,
+        engine: &Engine,
+        options: &LoadOptions,
+        asked: impl Fn(&str) -> Option<ColumnType>,
+        progress: &dyn Fn(u64),
+    ) -> Result<()> {
+        if let Some(text) = &options.filter {
+            self.gather(options, &vec![true; self.source.columns.len()], &|_| ())?;
+            let reading = |(column, name): (usize, &String)| {
+                let evidence = self.evidence_of(column);
+                // The words among numbers may be just what the condition is there to leave out.
+                let mixed = evidence.values() > 0 && !evidence.is_pure();
+                let kind = match asked(name) {
+                    _ if mixed => None,
+                    Some(kind @ (ColumnType::Text | ColumnType::Date)) => Some(kind),
+                    other => self.kind_of(column, &evidence).or(other),
+                };
+                (kind.unwrap_or(ColumnType::Text), self.styles[column])
+            };
+            let readings: Vec<_> = self.layout.names.iter().enumerate().map(reading).collect();
+            let fields = self.layout.names.iter().zip(&readings);
+            let fields = fields.map(|(name, (kind, _))| Field::new(name, kind.arrow(), true));
+            let conditions = engine
+                .conditions(text, &Arc::new(Schema::new(fields.collect::<Vec<_>>())))
+                .map_err(|error| LoadError::Invalid(format!("--where: {error}")))?;
+            self.filter = Some(Filter { conditions, readings });
+        }
+        self.gather(options, &self.layout.used(), progress)
+    }
+
+    fn gather(
+        &mut self,
+        options: &LoadOptions,
+        used: &[bool],
+        progress: &dyn Fn(u64),
+    ) -> Result<()> {
+        let is_text = |column: usize| {
+            self.source.columns[column].declared.as_ref().is_none_or(|kind| *kind == DataType::Utf8)
+        };
+        let wanted: Vec<bool> =
+            (0..used.len()).map(|column| used[column] && is_text(column)).collect();
+        let (mut evidence, mut rows) = (vec![Evidence::default(); used.len()], 0);
+        self.chunks(&wanted, progress, |chunk| {
+            rows += chunk.numbers.len() as u64;
+            evidence.par_iter_mut().zip(&chunk.columns).for_each(|(evidence, column)| {
+                for (text, &line) in
+                    column.as_string_opt::<i32>().into_iter().flatten().zip(&chunk.numbers)
+                {
+                    if let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) {
+                        evidence.observe(text, line);
+                    }
+                }
+            });
+            Ok(())
+        })?;
+
+        // A column of words may hold a few that look like numbers, and must not vote.
+        let mut shared = Votes::default();
+        evidence
+            .iter()
+            .filter(|column| column.is_pure())
+            .for_each(|column| shared.add(&column.votes));
+        let given = Style { mark: options.decimal, order: options.date_order };
+        let style = |evidence: &Evidence| {
+            // `1.234` is read as programs write it, unless the separator suggests a decimal comma.
+            let usual = !self.source.has_semicolons() && !evidence.has_ambiguous_comma();
+            let usual = Style { mark: usual.then_some(DecimalMark::Point), order: None };
+            given.or(evidence.votes.majority()).or(shared.unanimous()).or(usual)
+        };
+        self.styles = evidence.iter().map(style).collect();
+        for (style, evidence) in
+            self.styles.iter_mut().zip(&evidence).skip(self.source.own_columns())
+        {
+            // The command line is not spelled as the file is.
+            *style = evidence.votes.majority().or(Style::PLAIN).or(given);
+        }
+        (self.evidence, self.rows) = (evidence, rows);
+        Ok(())
+    }
+
+    /// The evidence of one column, with its spelling taken into account.
+    pub fn evidence_of(&self, column: usize) -> Evidence {
+        let mut evidence = Evidence::default();
+        evidence.add(&self.evidence[column], self.styles[column]);
+        evidence
+    }
+
+    /// What a typed file declares, or else what the text shows. Declared text can still be vectors.
+    pub fn kind_of(&self, column: usize, evidence: &Evidence) -> Option<ColumnType> {
+        match &self.source.columns[column].declared {
+            None => evidence.kind(),
+            Some(declared) => {
+                evidence.kind().filter(|kind| kind.element().is_some()).or(natural_kind(declared))
+            }
+        }
+    }
+
+    /// Visits the rows that pass the filter. `progress` is told how many bytes have been read.
+    pub fn chunks(
+        &self,
+        wanted: &[bool],
+        progress: &dyn Fn(u64),
+        mut visit: impl FnMut(Chunk) -> Result<()>,
+    ) -> Result<()> {
+        let conditions =
+            || self.filter.iter().flat_map(|f| f.conditions.iter().map(move |c| (f, c)));
+        let filtered_by = |column| conditions().any(|(_, c)| c.columns().contains(&column));
+        self.source.read(
+            |column| wanted[column] || filtered_by(column),
+            |mut chunk| {
+                progress(chunk.bytes_read);
+                for (filter, condition) in conditions() {
+                    let inputs = condition
+                        .columns()
+                        .iter()
+                        .map(|&column| filter.input(self, &chunk, column));
+                    let passed =
+                        condition.evaluate(inputs.collect::<Result<_>>()?, chunk.numbers.len());
+                    let refuse =
+                        |error| LoadError::Invalid(format!("--where: {}", QueryError::from(error)));
+                    chunk = chunk.keep(truths(&passed.map_err(refuse)?))?;
+                }
+                if chunk.numbers.is_empty() { Ok(()) } else { visit(chunk) }
+            },
+        )
+    }
+
+    /// Converts one column of a chunk, and says where a value that does not fit is.
+    pub fn read(
+        &self,
+        chunk: &Chunk,
+        column: usize,
+        convert: impl FnOnce(&ArrayRef, Style) -> Result<ArrayRef, Misfit>,
+    ) -> Result<ArrayRef> {
+        convert(&chunk.columns[column], self.styles[column]).map_err(|Misfit { row, problem }| {
+            self.source.error(chunk.numbers[row], column, problem)
+        })
+    }
+}
+
+impl Filter {
+    fn input(&self, file: &File, chunk: &Chunk, column: usize) -> Result<ArrayRef> {
+        let (kind, style) = self.readings[column];
+        file.read(chunk, column, |array, _| match kind.element() {
+            Some(element) => Elements { element, asked_for: false, missing: Missing::Error }
+                .read_vectors(array, style),
+            None => convert(array, kind, style),
+        })
+    }
+}

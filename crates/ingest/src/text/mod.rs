@@ -1,0 +1,53 @@
+//! Values as people and programs spell them.
+//!
+//! Invariant: a spelling with two readings is never guessed. Where the file itself does not settle
+//! it, the error names the flag that does.
+
+mod evidence;
+mod number;
+mod time;
+mod vector;
+
+pub(crate) use evidence::{Evidence, Votes};
+pub(crate) use number::{decimal_units, is_missing_word, plain_number, whole_number};
+pub(crate) use time::moment;
+pub(crate) use vector::{looks_like_vector, split_vector};
+
+use crate::options::{DateOrder, DecimalMark};
+
+/// How one column of one file is spelled. `None` where nothing shows it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Style {
+    pub mark: Option<DecimalMark>,
+    pub order: Option<DateOrder>,
+}
+
+impl Style {
+    /// As programs write.
+    pub const PLAIN: Self = Self { mark: Some(DecimalMark::Point), order: None };
+
+    /// This style, with what it leaves open taken from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self { mark: self.mark.or(other.mark), order: self.order.or(other.order) }
+    }
+}
+
+/// Why a text is not a value of the type asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unread {
+    Foreign,
+    /// It has two readings.
+    Ambiguous,
+    /// The type would have to round it.
+    Inexact,
+}
+
+pub(crate) fn boolean(text: &str) -> Option<bool> {
+    let is = |word: &str| text.eq_ignore_ascii_case(word);
+    is("true").then_some(true).or(is("false").then_some(false))
+}
+
+/// Whether a cell of a supposed header looks more like data.
+pub(crate) fn looks_like_data(text: &str) -> bool {
+    plain_number(text.trim(), None) != Err(Unread::Foreign) || looks_like_vector(text.trim())
+}

@@ -1,0 +1,44 @@
+//! A vector in one field: `1.5;-2`, `1.5|-2`, `[1.5, -2]`, `{1.5,-2}` or `[1.5 -2]`.
+
+use super::Unread;
+use super::number::{is_missing_word, plain_number};
+
+/// Elements enough to judge a field by.
+const SAMPLED_ELEMENTS: usize = 16;
+
+/// The elements, as written.
+pub(crate) fn split_vector(text: &str) -> impl Iterator<Item = &str> {
+    let inner = unbracketed(text);
+    let body = inner.unwrap_or(text).trim();
+    let separators: &[char] = if inner.is_some() { &[';', '|', ','] } else { &[';', '|'] };
+    let separator = separators.iter().copied().find(|&separator| body.contains(separator));
+    let spaced = separator.is_none() && inner.is_some();
+    let parts = (!spaced).then(|| body.split(separator.unwrap_or(';')).map(str::trim));
+    parts.into_iter().flatten().chain(spaced.then(|| body.split_whitespace()).into_iter().flatten())
+}
+
+fn unbracketed(text: &str) -> Option<&str> {
+    let inside = |open, close| text.strip_prefix(open)?.strip_suffix(close);
+    inside('[', ']').or(inside('{', '}'))
+}
+
+/// Whether it is written as a vector, and at least half of its elements are numbers.
+pub(crate) fn looks_like_vector(text: &str) -> bool {
+    if unbracketed(text).is_none() && memchr::memchr2(b';', b'|', text.as_bytes()).is_none() {
+        return false;
+    }
+    let (mut numbers, mut words) = (0, 0);
+    for element in split_vector(text).take(SAMPLED_ELEMENTS).filter(|e| !is_missing_word(e)) {
+        match plain_number(element, None) {
+            Err(Unread::Foreign) => words += 1,
+            _ if is_code(element) => words += 1,
+            _ => numbers += 1,
+        }
+    }
+    numbers > 0 && numbers >= words
+}
+
+/// Digits with a leading zero, such as `007`.
+pub(super) fn is_code(text: &str) -> bool {
+    text.len() > 1 && text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
+}

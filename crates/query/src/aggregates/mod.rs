@@ -1,0 +1,196 @@
+//! `sum`, `avg`, `min`, `max` and their kin, across rows of vectors or numbers.
+//!
+//! They take the place of DataFusion's, whose integer `sum` wraps, whose sliding windows subtract
+//! floats, and whose `min` and `max` compare lists whole. Types that raise none of these problems
+//! (text, dates, decimals) go to the built-in.
+
+mod accumulators;
+mod folders;
+
+use std::sync::Arc;
+
+use accumulators::{Distinct, Grouped, Single, Sliding};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use cellcube_cube::vectors::{element_type, list_type};
+use cellcube_vector::{Element, Fold, Total};
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature,
+    Volatility,
+};
+use folders::{FloatFolder, IntFolder};
+pub(crate) use folders::{Folder, VectorFolder};
+
+use crate::functions::vector_element;
+
+/// The sum that may add vectors of different slices.
+pub(crate) const SUM_ACROSS: &str = "sum_across";
+
+pub(crate) fn all(state: &SessionState) -> Vec<AggregateUDF> {
+    let aggregates = [
+        ("sum", Fold::Sum),
+        (SUM_ACROSS, Fold::Sum),
+        ("sum_positive", Fold::SumPositive),
+        ("sum_negative", Fold::SumNegative),
+        ("sum_abs", Fold::SumAbs),
+        ("avg", Fold::Mean),
+        ("min", Fold::Min),
+        ("max", Fold::Max),
+    ];
+    let aggregate = |(name, fold)| {
+        let builtin = state.aggregate_functions().get(name).cloned();
+        let signature = Signature::user_defined(Volatility::Immutable);
+        Folding { name, fold, signature, builtin }.into()
+    };
+    aggregates.map(aggregate).into()
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Folding {
+    name: &'static str,
+    pub fold: Fold,
+    signature: Signature,
+    builtin: Option<Arc<AggregateUDF>>,
+}
+
+/// Who does the work for a type of argument.
+enum Route<'a> {
+    Vector(Element),
+    Number(Element),
+    Builtin(&'a AggregateUDF),
+}
+
+/// Builds `$make` from the folder for the argument's type, or else evaluates `$otherwise`.
+macro_rules! with_folder {
+    ($self:ident, $type:expr, $folder:ident => $make:expr, $builtin:ident => $otherwise:expr) => {
+        match $self.route($type)? {
+            Route::Vector(element) => {
+                let $folder = VectorFolder { fold: $self.fold, element };
+                $make
+            }
+            Route::Number(Element::I64) => {
+                let $folder = IntFolder($self.fold);
+                $make
+            }
+            Route::Number(_) => {
+                let $folder = FloatFolder($self.fold);
+                $make
+            }
+            Route::Builtin($builtin) => $otherwise,
+        }
+    };
+}
+
+impl Folding {
+    pub fn of(function: &AggregateUDF) -> Option<&Self> {
+        function.inner().downcast_ref()
+    }
+
+    fn route(&self, given: &DataType) -> Result<Route<'_>> {
+        let orders = matches!(self.fold, Fold::Min | Fold::Max);
+        let exact = given.is_decimal() || matches!(given, DataType::Duration(_));
+        Ok(match (vector_element(given), self.builtin.as_deref()) {
+            (Some(element), _) => Route::Vector(element),
+            (None, Some(builtin)) if orders || exact => Route::Builtin(builtin),
+            _ if given.is_integer() => Route::Number(Element::I64),
+            _ if given.is_numeric() || given.is_null() => Route::Number(Element::F64),
+            _ => {
+                return plan_err!(
+                    "it takes numbers or vectors; if the column was loaded as text by mistake, \
+                     drop the table and load it with --type or --vector"
+                );
+            }
+        })
+    }
+}
+
+fn argument_type<'a>(args: &'a AccumulatorArgs<'_>) -> &'a DataType {
+    args.expr_fields[0].data_type()
+}
+
+impl AggregateUDFImpl for Folding {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.builtin.as_ref().map_or(&[], |builtin| builtin.aliases())
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
+        let [given] = given else { return plan_err!("it takes one argument") };
+        let given = if let DataType::Dictionary(_, values) = given { values } else { given };
+        Ok(vec![match self.route(given)? {
+            Route::Vector(element) => list_type(element),
+            Route::Number(element) => element_type(element),
+            Route::Builtin(_) => given.clone(),
+        }])
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        match self.route(&types[0])? {
+            Route::Vector(element) => Ok(list_type(Total::result_element(self.fold, element))),
+            Route::Number(element) => Ok(element_type(Total::result_element(self.fold, element))),
+            Route::Builtin(builtin) => builtin.return_type(types),
+        }
+    }
+
+    fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        let given = args.input_fields[0].data_type();
+        let total = with_folder!(self, given, folder => folder.state_type(),
+            builtin => return builtin.state_fields(args));
+        let types = match args.is_distinct {
+            true => vec![("seen", DataType::new_list(given.clone(), true))],
+            false => vec![("total", total), ("rows", DataType::UInt64)],
+        };
+        let field =
+            |(part, kind)| Field::new(format_state_name(args.name, part), kind, true).into();
+        Ok(types.into_iter().map(field).collect())
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        let given = argument_type(&args).clone();
+        with_folder!(self, &given, folder => Ok(match args.is_distinct {
+            true => Box::new(Distinct::new(folder, given)),
+            false => Box::new(Single::new(folder)),
+        }), builtin => builtin.accumulator(args))
+    }
+
+    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        let given = argument_type(&args).clone();
+        with_folder!(self, &given, folder => Ok(match args.is_distinct {
+            true => Box::new(Distinct::new(folder, given)),
+            false => Box::new(Sliding::new(folder)),
+        }), builtin => builtin.create_sliding_accumulator(args))
+    }
+
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
+        match self.route(argument_type(&args)) {
+            Ok(Route::Builtin(builtin)) => builtin.groups_accumulator_supported(args),
+            _ => !args.is_distinct,
+        }
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        args: AccumulatorArgs,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        with_folder!(self, argument_type(&args), folder => Ok(Box::new(Grouped::new(folder))),
+            builtin => builtin.create_groups_accumulator(args))
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        AggregateOrderSensitivity::Insensitive
+    }
+
+    fn reverse_expr(&self) -> ReversedUDAF {
+        ReversedUDAF::Identical
+    }
+}

@@ -1,0 +1,70 @@
+//! Why a query failed, grouped by who can mend it.
+
+use std::error::Error;
+
+use arrow::error::ArrowError;
+use cellcube_cube::CubeError;
+use datafusion::common::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    /// The query's author.
+    #[error("{0}")]
+    Invalid(String),
+    /// Whoever runs the store, or we.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<CubeError> for QueryError {
+    fn from(error: CubeError) -> Self {
+        explain(&error)
+    }
+}
+
+impl From<DataFusionError> for QueryError {
+    fn from(error: DataFusionError) -> Self {
+        explain(&error)
+    }
+}
+
+/// Errors wrap each other as they pass between the cube and DataFusion; the innermost is the cause.
+fn explain(error: &(dyn Error + 'static)) -> QueryError {
+    use QueryError::{Failed, Invalid};
+    if let Some(error) = error.downcast_ref::<CubeError>() {
+        return match error {
+            CubeError::Expression(inner) => explain(&**inner),
+            CubeError::Store(_) | CubeError::Memory(_) => Failed(error.to_string()),
+            _ => Invalid(error.to_string()),
+        };
+    }
+    let Some(error) = error.downcast_ref::<DataFusionError>() else {
+        return Invalid(error.to_string());
+    };
+    match error.find_root() {
+        DataFusionError::External(inner) => explain(&**inner),
+        DataFusionError::SQL(error, _) => Invalid(match &**error {
+            ParserError::RecursionLimitExceeded => crate::sql::too_deep(),
+            ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => {
+                format!("the SQL cannot be read: {cause}")
+            }
+        }),
+        DataFusionError::ArrowError(error, _) => Invalid(match &**error {
+            ArrowError::DivideByZero => "division by zero; divide by nullif(x, 0)".to_owned(),
+            other => other.to_string(),
+        }),
+        root @ (DataFusionError::IoError(_) | DataFusionError::ExecutionJoin(_)) => {
+            Failed(root.strip_backtrace())
+        }
+        root => Invalid(root.message().into_owned()),
+    }
+}
+
+pub(crate) fn external(error: impl Error + Send + Sync + 'static) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+pub(crate) fn in_expression(error: DataFusionError) -> CubeError {
+    CubeError::Expression(Box::new(error))
+}

@@ -1,0 +1,156 @@
+//! `+ - * /` and negation on vectors, and on integers, where DataFusion's own would wrap around.
+
+use arrow::array::Datum;
+use arrow::compute::kernels::numeric;
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+use cellcube_cube::vectors::{VectorsBuilder, element_type, list_type};
+use cellcube_vector::{Cpu, Element, Operand, Operator, Transform, VectorError};
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
+use datafusion::physical_expr_common::datum::apply;
+use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+use super::arguments::{Arguments, number_element, vector_element, vectors_of};
+use crate::error::external;
+use crate::sql::NEGATE;
+
+#[derive(Debug)]
+pub(crate) struct Operators;
+
+impl ExprPlanner for Operators {
+    fn plan_binary_op(
+        &self,
+        raw: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        let operator = match &raw.op {
+            BinaryOperator::Plus => Some(Operator::Add),
+            BinaryOperator::Minus => Some(Operator::Subtract),
+            BinaryOperator::Multiply => Some(Operator::Multiply),
+            BinaryOperator::Divide => Some(Operator::Divide),
+            BinaryOperator::Custom(name) if name == NEGATE => None,
+            _ => return Ok(PlannerResult::Original(raw)),
+        };
+        let sides = &[&raw.left, &raw.right][..1 + usize::from(operator.is_some())];
+        // A side whose type is unknown is left for DataFusion to resolve, or to explain.
+        let types = sides.iter().map(|side| side.get_type(schema).unwrap_or(DataType::Null));
+        let types: Vec<_> = types.collect();
+        let ours = types.iter().any(|side| vector_element(side).is_some())
+            || (types.iter().all(DataType::is_integer) && operator != Some(Operator::Divide));
+        let signature = Signature::user_defined(Volatility::Immutable);
+        let function = ScalarUDF::from(Arithmetic { operator, signature });
+        Ok(match (ours, operator) {
+            (true, Some(_)) => PlannerResult::Planned(function.call(vec![raw.left, raw.right])),
+            (true, None) => PlannerResult::Planned(function.call(vec![raw.left])),
+            (false, Some(_)) => PlannerResult::Original(raw),
+            (false, None) => PlannerResult::Planned(Expr::Negative(Box::new(raw.left))),
+        })
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Arithmetic {
+    /// `None` is negation.
+    pub operator: Option<Operator>,
+    signature: Signature,
+}
+
+impl Arithmetic {
+    fn symbol(&self) -> &'static str {
+        match self.operator {
+            Some(Operator::Add) => "+",
+            Some(Operator::Subtract) | None => "-",
+            Some(Operator::Multiply) => "*",
+            Some(Operator::Divide) => "/",
+        }
+    }
+
+    fn on_integers(&self, sides: &[ColumnarValue]) -> Result<ColumnarValue> {
+        let kernel = match self.operator {
+            Some(Operator::Add) => numeric::add,
+            Some(Operator::Multiply) => numeric::mul,
+            _ => numeric::sub,
+        };
+        let checked = |left: &dyn Datum, right: &dyn Datum| {
+            kernel(left, right).map_err(|_| ArrowError::ExternalError(VectorError::Overflow.into()))
+        };
+        match sides {
+            [left, right] => apply(left, right, checked),
+            _ => apply(&ColumnarValue::Scalar(0_i64.into()), &sides[0], checked),
+        }
+    }
+}
+
+impl ScalarUDFImpl for Arithmetic {
+    fn name(&self) -> &str {
+        match self.operator {
+            Some(Operator::Add) => "add",
+            Some(Operator::Subtract) => "subtract",
+            Some(Operator::Multiply) => "multiply",
+            Some(Operator::Divide) => "divide",
+            None => "negate",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
+        let coerce = |side: &DataType| {
+            vector_element(side).map(list_type).or(number_element(side).map(element_type))
+        };
+        let coerced = given.iter().map(coerce).collect::<Option<_>>();
+        let symbol = self.symbol();
+        coerced.map_or_else(|| plan_err!("`{symbol}` takes a vector with a vector or a number"), Ok)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        let whole = |side: &DataType| {
+            vector_element(side).or(number_element(side)).is_some_and(Element::is_integer)
+        };
+        let whole = types.iter().all(whole) && self.operator != Some(Operator::Divide);
+        let element = if whole { Element::I64 } else { Element::F64 };
+        let vector = types.iter().any(|side| vector_element(side).is_some());
+        Ok(if vector { list_type(element) } else { element_type(element) })
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let Some(element) = vector_element(call.return_type()) else {
+            return self.on_integers(&call.args);
+        };
+        let arguments = Arguments::new(&call)?;
+        let sides = arguments.each.iter().map(|side| {
+            let is_vector = side.array.data_type().is_list();
+            Ok((side, is_vector.then(|| vectors_of(&side.array)).transpose()?))
+        });
+        let sides = sides.collect::<Result<Vec<_>>>()?;
+        let operand = |side: usize, row: usize| match &sides[side] {
+            (side, Some(vectors)) => Operand::Vector(vectors.get(side.index(row)).expect("given")),
+            (side, None) => Operand::Number(side.number(row)),
+        };
+        let (cpu, mut out) = (Cpu::default(), VectorsBuilder::new(element));
+        for row in 0..arguments.rows {
+            let start = out.values.len();
+            if arguments.all_given(row) {
+                let values = &mut out.values;
+                let applied = match (self.operator, operand(0, row)) {
+                    (Some(operator), left) => operator.apply(cpu, left, operand(1, row), values),
+                    (None, Operand::Vector(only)) => Transform::Negate.apply(cpu, only, values),
+                    (None, Operand::Number(_)) => unreachable!("the result is a vector"),
+                };
+                applied.map_err(external)?;
+            }
+            if start == 0 {
+                out.values.reserve(out.values.len() * (arguments.rows - row - 1));
+            }
+            out.end_row(out.values.len() > start);
+        }
+        arguments.result(out.finish()?)
+    }
+}

@@ -1,0 +1,84 @@
+//! The steps of a plan that run in the cube, and the rule that puts them there.
+
+mod aggregate;
+mod expr;
+mod measure;
+mod rule;
+mod scan;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use cellcube_cube::CubeError;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::{DisplayFormatType, Partitioning, PlanProperties};
+pub(crate) use expr::TableExpr;
+pub(crate) use rule::IntoCube;
+pub(crate) use scan::CubeScan;
+
+use crate::error::external;
+
+/// Runs the cube's work off the threads that serve requests.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> std::result::Result<T, CubeError> + Send + 'static,
+) -> Result<T> {
+    let joined = tokio::task::spawn_blocking(work).await;
+    joined.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?.map_err(external)
+}
+
+fn one_partition(schema: SchemaRef) -> Arc<PlanProperties> {
+    Arc::new(PlanProperties::new(
+        EquivalenceProperties::new(schema),
+        Partitioning::UnknownPartitioning(1),
+        EmissionType::Incremental,
+        Boundedness::Bounded,
+    ))
+}
+
+fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Writes one step of `EXPLAIN`, leaving out the parts that are empty.
+fn explain(
+    name: &str,
+    parts: &[(&str, String)],
+    style: DisplayFormatType,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    let mut parts = parts.iter().filter(|(_, value)| !value.is_empty());
+    match style {
+        DisplayFormatType::TreeRender => {
+            parts.try_for_each(|(key, value)| writeln!(f, "{key}={value}"))
+        }
+        _ => write!(f, "{name}: {}", listed(parts.map(|(key, value)| format!("{key}=[{value}]")))),
+    }
+}
+
+/// The methods of `ExecutionPlan` for a step that has a `properties` field and no input.
+macro_rules! leaf_methods {
+    ($name:literal) => {
+        fn name(&self) -> &str {
+            $name
+        }
+
+        fn properties(&self) -> &Arc<PlanProperties> {
+            &self.properties
+        }
+
+        fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+            Vec::new()
+        }
+
+        fn with_new_children(
+            self: Arc<Self>,
+            _: Vec<Arc<dyn ExecutionPlan>>,
+        ) -> Result<Arc<dyn ExecutionPlan>> {
+            Ok(self)
+        }
+    };
+}
+use leaf_methods;

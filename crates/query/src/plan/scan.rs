@@ -1,0 +1,174 @@
+//! `CubeScan`: a table's wanted rows, and expressions of each, worked out segment by segment on
+//! all cores and handed on in order.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+use cellcube_cube::scan::{Expr, Scan, Selection};
+use cellcube_cube::{CubeError, Table};
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::{TreeNode, TreeNodeIterator, TreeNodeRecursion};
+use datafusion::common::{Result, Statistics};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::{Column, LambdaExpr};
+use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+
+use super::expr::{Physical, TableExpr, replace_columns};
+use super::{blocking, listed, one_partition};
+use crate::error::external;
+
+/// Writing one expression into another can double its size at each level, so it stops here.
+const MAX_INLINED_NODES: usize = 2_000;
+
+#[derive(Clone, Debug)]
+pub(crate) struct CubeScan {
+    table: Arc<Table>,
+    /// The whole table's. Conditions and outputs count columns as it does.
+    table_schema: SchemaRef,
+    conditions: Vec<Physical>,
+    outputs: Vec<Physical>,
+    properties: Arc<PlanProperties>,
+}
+
+impl CubeScan {
+    pub fn new(table: Arc<Table>, columns: &[usize]) -> Result<Self> {
+        let table_schema = table.info.schema.arrow();
+        let column = |&id: &usize| Arc::new(Column::new(table_schema.field(id).name(), id)) as _;
+        let outputs = columns.iter().map(column).collect();
+        let properties = one_partition(Arc::new(table_schema.project(columns)?));
+        Ok(Self { table, table_schema, conditions: Vec::new(), outputs, properties })
+    }
+
+    /// An expression of this scan's outputs, as one of the table's columns. `None` if the cube
+    /// should not evaluate it: it may do so once for many rows, or twice for one.
+    pub(super) fn inline(&self, expr: &Physical) -> Option<Physical> {
+        let inlined = replace_columns(expr, |column| self.outputs[column.index()].clone()).ok()?;
+        let mut nodes = 0;
+        let unfit = inlined.exists(|node| {
+            nodes += 1;
+            // A lambda counts its variables from the end of its input's columns.
+            Ok(nodes > MAX_INLINED_NODES || node.is_volatile_node() || node.is::<LambdaExpr>())
+        });
+        (!unfit.ok()?).then_some(inlined)
+    }
+
+    pub(super) fn compile(&self, inlined: &Physical) -> Result<Expr> {
+        TableExpr::compile(inlined, &self.table_schema)
+    }
+
+    pub(super) fn table_schema(&self) -> &SchemaRef {
+        &self.table_schema
+    }
+
+    pub(super) fn filtered(&self, predicate: &Physical) -> Option<Self> {
+        let mut scan = self.clone();
+        for condition in split_conjunction(predicate) {
+            scan.conditions.push(self.inline(condition)?);
+        }
+        Some(scan)
+    }
+
+    pub(super) fn projected<'a>(
+        &self,
+        outputs: impl Iterator<Item = &'a Physical>,
+        schema: SchemaRef,
+    ) -> Option<Self> {
+        let outputs = outputs.map(|output| self.inline(output)).collect::<Option<_>>()?;
+        Some(Self { outputs, properties: one_partition(schema), ..self.clone() })
+    }
+
+    pub(super) fn keeping(&self, outputs: &[usize], schema: SchemaRef) -> Self {
+        let outputs = outputs.iter().map(|&index| self.outputs[index].clone()).collect();
+        Self { outputs, properties: one_partition(schema), ..self.clone() }
+    }
+
+    /// Call it only while the plan runs: a condition may wait for a subquery's result.
+    pub(super) fn start(&self) -> Result<Scan> {
+        let conditions = self.conditions.iter().map(|condition| self.compile(condition));
+        Scan::new(&self.table, &conditions.collect::<Result<Vec<_>>>()?).map_err(external)
+    }
+
+    /// The table and the conditions, for `EXPLAIN`.
+    pub(super) fn source(&self) -> Vec<(&'static str, String)> {
+        vec![("table", self.table.info.schema.name.clone()), ("where", listed(&self.conditions))]
+    }
+
+    pub(super) fn estimate(&self, schema: &SchemaRef) -> Statistics {
+        // Each condition is taken to keep a fifth, as DataFusion's own filter assumes.
+        let rows = self.conditions.iter().fold(self.table.info.rows, |rows, _| rows.div_ceil(5));
+        let vectors = schema.fields().iter().filter(|field| field.data_type().is_list()).count();
+        let row_bytes = 8 * (schema.fields().len() + vectors * self.table.info.longest_vector());
+        Statistics::new_unknown(schema)
+            .with_num_rows(Precision::Inexact(rows as usize))
+            .with_total_byte_size(Precision::Inexact(rows as usize * row_bytes))
+    }
+}
+
+fn batches(
+    selection: &Selection,
+    outputs: &[Expr],
+    schema: &SchemaRef,
+) -> Result<Vec<RecordBatch>, CubeError> {
+    let mut columns: Vec<usize> = outputs.iter().flat_map(|expr| expr.columns()).copied().collect();
+    columns.sort_unstable();
+    columns.dedup();
+    let mut batches = Vec::new();
+    for window in selection.windows(&columns) {
+        let window = selection.slice(window);
+        let arrays = outputs.iter().map(|expr| window.evaluate_whole(&**expr));
+        let options = RecordBatchOptions::new().with_row_count(Some(window.len()));
+        let arrays = arrays.collect::<Result<_, _>>()?;
+        batches.push(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?);
+    }
+    // Numbers made from vectors are joined into one batch. Vectors stay where they lie.
+    if batches.len() > 1 && schema.fields().iter().all(|field| !field.data_type().is_list()) {
+        return Ok(vec![concat_batches(schema, &batches)?]);
+    }
+    Ok(batches)
+}
+
+impl ExecutionPlan for CubeScan {
+    super::leaf_methods!("CubeScan");
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Physical) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.conditions.iter().chain(&self.outputs).apply_until_stop(visit)
+    }
+
+    fn partition_statistics(&self, _: Option<usize>) -> Result<Arc<Statistics>> {
+        Ok(Arc::new(self.estimate(&self.schema())))
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let this = self.clone();
+        let segments = async move {
+            let outputs = this.outputs.iter().map(|output| this.compile(output));
+            let shared =
+                Arc::new((this.start()?, outputs.collect::<Result<Vec<_>>>()?, this.schema()));
+            let jobs = stream::iter(0..shared.0.segments()).map(move |index| {
+                let shared = shared.clone();
+                blocking(move || batches(&shared.0.select(index)?, &shared.1, &shared.2))
+            });
+            // More jobs than cores, so that none waits while the first in line finishes.
+            let ahead = 2 * std::thread::available_parallelism().map_or(1, usize::from);
+            Ok(jobs.buffered(ahead).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten())
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), segments.try_flatten_stream())))
+    }
+}
+
+impl DisplayAs for CubeScan {
+    fn fmt_as(&self, style: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts = self.source();
+        parts.push(("select", listed(&self.outputs)));
+        super::explain(self.name(), &parts, style, f)
+    }
+}

@@ -1,0 +1,110 @@
+//! From text to a syntax tree that only reads, is within limits, and is ready to plan.
+
+mod limits;
+
+use std::ops::ControlFlow;
+
+use arrow::datatypes::Schema;
+use cellcube_cube::column_name;
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, Expr, ExprWithAlias, Ident, SelectItem, SetExpr, UnaryOperator, Value,
+    VisitMut, visit_expressions_mut,
+};
+pub use limits::MAX_SQL_BYTES;
+pub(crate) use limits::too_deep;
+
+use crate::error::QueryError;
+
+/// DataFusion offers no hook for `-x`, so it is planned as `x NEGATE NULL`, which has one.
+pub(crate) const NEGATE: &str = "NEGATE";
+
+pub(crate) fn parse_query(text: &str) -> Result<Statement, QueryError> {
+    limits::check_text(text)?;
+    let mut statements = DFParserBuilder::new(text).build()?.parse_statements()?;
+    let (Some(mut statement), None) = (statements.pop_front(), statements.pop_front()) else {
+        return Err(QueryError::Invalid("give exactly one statement, such as SELECT 1".to_owned()));
+    };
+    prepare(&mut statement)?;
+    Ok(statement)
+}
+
+pub(crate) fn parse_condition(text: &str, schema: &Schema) -> Result<ExprWithAlias, QueryError> {
+    limits::check_text(text)?;
+    let ExprWithAlias { mut expr, alias } =
+        DFParserBuilder::new(text).build()?.parse_into_expr()?;
+    if let Some(word) = alias {
+        let problem = format!("`{word}` is out of place; put a name with spaces in double quotes");
+        return Err(QueryError::Invalid(problem));
+    }
+    limits::check_tree(&expr)?;
+    let _ = visit_expressions_mut(&mut expr, |expr| {
+        if let Expr::Identifier(title) = expr
+            && let Ok(field) = schema.field_with_name(&column_name(&title.value))
+        {
+            *title = Ident::with_quote('"', field.name());
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    spell_out_negation(&mut expr);
+    Ok(ExprWithAlias { expr, alias: None })
+}
+
+pub(crate) fn not_a_query() -> QueryError {
+    let problem = "SQL here only reads: use SELECT, EXPLAIN, SHOW TABLES or DESCRIBE, \
+                   and change tables with `cellcube load` or `cellcube drop`";
+    QueryError::Invalid(problem.to_owned())
+}
+
+fn prepare(statement: &mut Statement) -> Result<(), QueryError> {
+    match statement {
+        Statement::Explain(explain) => prepare(&mut explain.statement),
+        Statement::Statement(statement) => match &mut **statement {
+            ast::Statement::Query(query) => {
+                limits::check_tree(query)?;
+                name_columns(&mut query.body);
+                spell_out_negation(query);
+                Ok(())
+            }
+            ast::Statement::ShowTables { .. }
+            | ast::Statement::ShowColumns { .. }
+            | ast::Statement::ExplainTable { .. } => Ok(()),
+            _ => Err(not_a_query()),
+        },
+        _ => Err(not_a_query()),
+    }
+}
+
+/// Names each unnamed column of the answer by its SQL, in place of DataFusion's inner spelling.
+fn name_columns(mut body: &mut SetExpr) {
+    let select = loop {
+        match body {
+            SetExpr::Select(select) => break select,
+            SetExpr::SetOperation { left, .. } => body = left,
+            SetExpr::Query(query) => body = &mut query.body,
+            _ => return,
+        }
+    };
+    for item in &mut select.projection {
+        if let SelectItem::UnnamedExpr(expr) = item
+            && !matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
+        {
+            let alias = Ident::with_quote('"', expr.to_string());
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+        }
+    }
+}
+
+fn spell_out_negation(tree: &mut impl VisitMut) {
+    let _ = visit_expressions_mut(tree, |expr| {
+        if let Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } = expr
+            && !matches!(**operand, Expr::Value(_) | Expr::Interval(_))
+        {
+            let null = || Box::new(Expr::value(Value::Null));
+            let left = std::mem::replace(operand, null());
+            *expr =
+                Expr::BinaryOp { left, op: BinaryOperator::Custom(NEGATE.into()), right: null() };
+        }
+        ControlFlow::<()>::Continue(())
+    });
+}
