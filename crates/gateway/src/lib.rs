@@ -5,5 +5,5 @@
 mod format;
 mod http;
 
-pub use format::{Encoder, Format, type_name};
+pub use format::{Encoder, Format};
 pub use http::Server;

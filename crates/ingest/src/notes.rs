@@ -33,11 +33,11 @@ impl Watch {
     }
 
     pub fn notes(self, schema: &TableSchema) -> impl Iterator<Item = String> {
-        let totals = self.totals.into_iter().map(|(id, (place, member))| {
+        let columns = schema.names(&Vec::from_iter(self.totals.keys().copied())).join("`, `");
+        let totals = self.totals.into_values().next().map(|(place, member)| {
             format!(
-                "{place}: `{}` has a member named {}; if such rows are totals, a sum over the \
-                 table counts the others twice, so leave them out with --where or in the query",
-                schema.columns[id].name,
+                "{place}: a member is named {} (see `{columns}`); if such rows are totals, a sum \
+                 counts the others twice, so leave them out with --where or in the query",
                 quoted(&member),
             )
         });
@@ -45,7 +45,7 @@ impl Watch {
             let name = &schema.columns[id].name;
             format!("{place}: `{name}` has no vector ({count} in all); sums skip such rows")
         });
-        totals.chain(nulls)
+        totals.into_iter().chain(nulls)
     }
 }
 

@@ -16,7 +16,9 @@ mod plan;
 mod scenarios;
 mod slicer_rule;
 mod sql;
+mod types;
 
 pub use engine::{Answer, Engine, runtime};
 pub use error::QueryError;
 pub use sql::MAX_SQL_BYTES;
+pub use types::type_name;

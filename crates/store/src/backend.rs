@@ -40,7 +40,7 @@ pub(crate) trait Backend: Send + Sync {
 
     fn batch_state(&self, batch: BatchId) -> Result<Option<BatchState>>;
 
-    /// The batches that are open or aborted.
+    /// The batches that are open or aborted, and any others of which a hold may be left behind.
     fn unfinished_batches(&self) -> Result<Vec<BatchId>>;
 
     /// `None` if someone else holds the batch.

@@ -76,8 +76,8 @@ impl<'a> Batch<'a> {
 
     fn open(&mut self) -> Result<()> {
         if self.hold.is_none() {
-            self.hold = Some(self.store.home().hold(self.id)?.ok_or(StoreError::Aborted)?);
             let mut transaction = self.store.home().begin(Durability::Durable)?;
+            self.hold = Some(self.store.home().hold(self.id)?.ok_or(StoreError::Aborted)?);
             transaction.move_batch(self.id, None, Some(BatchState::Open))?;
             transaction.commit()?;
         }

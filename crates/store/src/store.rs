@@ -172,7 +172,11 @@ impl Store {
     pub fn sweep(&self) -> Result<usize> {
         let mut swept = 0;
         for batch in self.home().unfinished_batches()? {
-            if let Some(_hold) = self.home().hold(batch)? {
+            // A loader takes its hold under this lock too, so none is caught halfway.
+            let lock = self.home().begin(Durability::Staged)?;
+            let hold = self.home().hold(batch)?;
+            drop(lock);
+            if hold.is_some() {
                 swept += usize::from(self.discard(batch)?);
             }
         }

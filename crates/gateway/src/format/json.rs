@@ -7,9 +7,10 @@ use arrow::array::{Array, AsArray, PrimitiveArray, RecordBatch};
 use arrow::datatypes::{ArrowPrimitiveType, FieldRef, Float32Type, Float64Type, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{self, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use cellcube_query::type_name;
 use serde_json::{Value, json};
 
-use super::{Encoder, type_name};
+use super::Encoder;
 
 static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
     EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats))

@@ -7,9 +7,8 @@ mod table;
 use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
-use cellcube_cube::vectors::element_of;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -71,25 +70,5 @@ impl<W: Write + Send> Encoder for ArrowWriter<W> {
 
     fn finish(self: Box<Self>) -> io::Result<()> {
         Ok(self.close().map(drop)?)
-    }
-}
-
-/// A type as `--type` spells it, where it has such a name.
-pub fn type_name(data_type: &DataType) -> String {
-    match data_type {
-        text if text.is_string() => "text".to_owned(),
-        whole if whole.is_integer() => "int".to_owned(),
-        float if float.is_floating() => "float".to_owned(),
-        DataType::Boolean => "bool".to_owned(),
-        DataType::Date32 | DataType::Date64 => "date".to_owned(),
-        DataType::Timestamp(_, None) => "timestamp".to_owned(),
-        DataType::Timestamp(_, Some(_)) => "timestamptz".to_owned(),
-        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
-        DataType::Map(..) => "map".to_owned(),
-        DataType::Dictionary(_, values) => type_name(values),
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-            element_of(item.data_type()).map_or("list".to_owned(), |element| format!("{element}[]"))
-        }
-        other => other.to_string().to_lowercase(),
     }
 }

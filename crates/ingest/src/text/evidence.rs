@@ -11,6 +11,9 @@ use super::vector::{is_code, looks_like_vector, split_vector};
 use super::{Style, Unread, boolean, time};
 use crate::options::{DateOrder, DecimalMark};
 
+/// More words than this among whole numbers are taken for codes without remark.
+const STRAY_WORDS: u64 = 10;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Evidence {
     whole: u64,
@@ -229,10 +232,14 @@ impl Evidence {
                  save them as plain numbers to sum them"
                 ))
             }
-            ColumnType::Text if self.words > 0 && self.numbers() > self.words => Some(format!(
-                "is text, since line {line} has {word} among its numbers; \
+            ColumnType::Text
+                if (1..=STRAY_WORDS).contains(&self.words) && self.numbers() > self.words =>
+            {
+                Some(format!(
+                    "is text, since line {line} has {word} among its numbers; \
                  --type with int would make that an error"
-            )),
+                ))
+            }
             ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz
                 if self.short_years =>
             {

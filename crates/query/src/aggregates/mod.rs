@@ -25,6 +25,7 @@ use folders::{FloatFolder, IntFolder};
 pub(crate) use folders::{Folder, VectorFolder};
 
 use crate::functions::vector_element;
+use crate::types::type_name;
 
 /// The sum that may add vectors of different slices.
 pub(crate) const SUM_ACROSS: &str = "sum_across";
@@ -99,8 +100,10 @@ impl Folding {
             _ if given.is_numeric() || given.is_null() => Route::Number(Element::F64),
             _ => {
                 return plan_err!(
-                    "it takes numbers or vectors; if the column was loaded as text by mistake, \
-                     drop the table and load it with --type or --vector"
+                    "{} takes numbers or vectors, not {}; if the column has that type by mistake, \
+                     drop the table and load it with --type or --vector",
+                    self.name,
+                    type_name(given)
                 );
             }
         })
@@ -124,17 +127,23 @@ impl AggregateUDFImpl for Folding {
         &self.signature
     }
 
+    /// Types that do not fit are refused by `return_type`, whose errors DataFusion leaves plain.
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        let [given] = given else { return plan_err!("it takes one argument") };
-        let given = if let DataType::Dictionary(_, values) = given { values } else { given };
-        Ok(vec![match self.route(given)? {
-            Route::Vector(element) => list_type(element),
-            Route::Number(element) => element_type(element),
-            Route::Builtin(_) => given.clone(),
-        }])
+        let coerce = |given: &DataType| {
+            let given = if let DataType::Dictionary(_, values) = given { values } else { given };
+            match self.route(given) {
+                Ok(Route::Vector(element)) => list_type(element),
+                Ok(Route::Number(element)) => element_type(element),
+                _ => given.clone(),
+            }
+        };
+        Ok(given.iter().map(coerce).collect())
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        if types.len() != 1 {
+            return plan_err!("{} takes one argument, not {}", self.name, types.len());
+        }
         match self.route(&types[0])? {
             Route::Vector(element) => Ok(list_type(Total::result_element(self.fold, element))),
             Route::Number(element) => Ok(element_type(Total::result_element(self.fold, element))),

@@ -18,6 +18,7 @@ use datafusion::sql::sqlparser::ast::BinaryOperator;
 use super::arguments::{Arguments, number_element, vector_element, vectors_of};
 use crate::error::external;
 use crate::sql::NEGATE;
+use crate::types::type_names;
 
 #[derive(Debug)]
 pub(crate) struct Operators;
@@ -43,7 +44,14 @@ impl ExprPlanner for Operators {
         let ours = types.iter().any(|side| vector_element(side).is_some())
             || (types.iter().all(DataType::is_integer) && operator != Some(Operator::Divide));
         let signature = Signature::user_defined(Volatility::Immutable);
-        let function = ScalarUDF::from(Arithmetic { operator, signature });
+        let arithmetic = Arithmetic { operator, signature };
+        if ours && types.iter().any(|side| operand_type(side).is_none()) {
+            let (symbol, given) = (arithmetic.symbol(), type_names(&types));
+            return plan_err!(
+                "`{symbol}` takes a vector with a vector or a number; it was given ({given})"
+            );
+        }
+        let function = ScalarUDF::from(arithmetic);
         Ok(match (ours, operator) {
             (true, Some(_)) => PlannerResult::Planned(function.call(vec![raw.left, raw.right])),
             (true, None) => PlannerResult::Planned(function.call(vec![raw.left])),
@@ -51,6 +59,10 @@ impl ExprPlanner for Operators {
             (false, None) => PlannerResult::Planned(Expr::Negative(Box::new(raw.left))),
         })
     }
+}
+
+fn operand_type(side: &DataType) -> Option<DataType> {
+    vector_element(side).map(list_type).or(number_element(side).map(element_type))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -102,12 +114,7 @@ impl ScalarUDFImpl for Arithmetic {
     }
 
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        let coerce = |side: &DataType| {
-            vector_element(side).map(list_type).or(number_element(side).map(element_type))
-        };
-        let coerced = given.iter().map(coerce).collect::<Option<_>>();
-        let symbol = self.symbol();
-        coerced.map_or_else(|| plan_err!("`{symbol}` takes a vector with a vector or a number"), Ok)
+        Ok(given.iter().map(|side| operand_type(side).unwrap_or(side.clone())).collect())
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {

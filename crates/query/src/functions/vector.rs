@@ -16,6 +16,7 @@ use datafusion::logical_expr::{
 
 use super::arguments::{Argument, Arguments, number_element, vector_element, vectors_of};
 use crate::error::external;
+use crate::types::type_names;
 
 type Outcome<T> = std::result::Result<T, VectorError>;
 
@@ -63,6 +64,12 @@ impl VectorFunction {
             Kind::Extremes(_) | Kind::ExtremePositions(_) | Kind::Nth(_) => "vector, whole number",
             Kind::Take => "vector, list of positions",
         }
+    }
+
+    fn argument_types(&self, given: &[DataType]) -> Option<Vec<DataType>> {
+        let (vector, parameters) = given.split_first()?;
+        let element = if vector.is_null() { Element::F64 } else { vector_element(vector)? };
+        Some([vec![list_type(element)], self.parameter_types(parameters)?].concat())
     }
 
     fn parameter_types(&self, given: &[DataType]) -> Option<Vec<DataType>> {
@@ -215,21 +222,21 @@ impl ScalarUDFImpl for VectorFunction {
         &self.signature
     }
 
+    /// Types that do not fit are refused by `return_type`, whose errors DataFusion leaves plain.
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        if self.delegate(given).is_some() {
-            return Ok(given.to_vec());
-        }
-        let coerced = given.split_first().and_then(|(vector, parameters)| {
-            let element = if vector.is_null() { Element::F64 } else { vector_element(vector)? };
-            Some([vec![list_type(element)], self.parameter_types(parameters)?].concat())
-        });
-        coerced.map_or_else(|| plan_err!("write it as {}({})", self.name, self.usage()), Ok)
+        Ok(self.argument_types(given).unwrap_or(given.to_vec()))
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        match self.delegate(types) {
-            Some(builtin) => builtin.return_type(types),
-            None => Ok(self.result_type(vector_element(&types[0]).unwrap_or(Element::F64))),
+        match (self.delegate(types), self.argument_types(types)) {
+            (Some(builtin), _) => builtin.return_type(types),
+            (_, Some(types)) => Ok(self.result_type(vector_element(&types[0]).expect("a vector"))),
+            _ => plan_err!(
+                "write {}({}); it was given ({})",
+                self.name,
+                self.usage(),
+                type_names(types)
+            ),
         }
     }
 

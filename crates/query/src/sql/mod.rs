@@ -8,8 +8,8 @@ use arrow::datatypes::Schema;
 use cellcube_cube::column_name;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Expr, ExprWithAlias, Ident, SelectItem, SetExpr, UnaryOperator, Value,
-    VisitMut, visit_expressions_mut,
+    self, BinaryOperator, Expr, ExprWithAlias, Ident, Select, SelectItem, SetExpr, UnaryOperator,
+    Value, VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions_mut,
 };
 pub use limits::MAX_SQL_BYTES;
 pub(crate) use limits::too_deep;
@@ -46,7 +46,7 @@ pub(crate) fn parse_condition(text: &str, schema: &Schema) -> Result<ExprWithAli
         }
         ControlFlow::<()>::Continue(())
     });
-    spell_out_negation(&mut expr);
+    let _ = VisitMut::visit(&mut expr, &mut Respell);
     Ok(ExprWithAlias { expr, alias: None })
 }
 
@@ -63,7 +63,7 @@ fn prepare(statement: &mut Statement) -> Result<(), QueryError> {
             ast::Statement::Query(query) => {
                 limits::check_tree(query)?;
                 name_columns(&mut query.body);
-                spell_out_negation(query);
+                let _ = VisitMut::visit(query, &mut Respell);
                 Ok(())
             }
             ast::Statement::ShowTables { .. }
@@ -95,8 +95,21 @@ fn name_columns(mut body: &mut SetExpr) {
     }
 }
 
-fn spell_out_negation(tree: &mut impl VisitMut) {
-    let _ = visit_expressions_mut(tree, |expr| {
+/// Respells what DataFusion would plan otherwise than users mean it.
+struct Respell;
+
+impl VisitorMut for Respell {
+    type Break = ();
+
+    /// `FROM t` alone would give rows of no columns.
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        if select.projection.is_empty() {
+            select.projection.push(SelectItem::Wildcard(WildcardAdditionalOptions::default()));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         if let Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } = expr
             && !matches!(**operand, Expr::Value(_) | Expr::Interval(_))
         {
@@ -105,6 +118,6 @@ fn spell_out_negation(tree: &mut impl VisitMut) {
             *expr =
                 Expr::BinaryOp { left, op: BinaryOperator::Custom(NEGATE.into()), right: null() };
         }
-        ControlFlow::<()>::Continue(())
-    });
+        ControlFlow::Continue(())
+    }
 }

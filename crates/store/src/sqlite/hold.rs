@@ -1,9 +1,10 @@
 //! Shows that a loader is alive by a lock on a file, which the system releases if it dies.
 
 use std::fs::{self, File, TryLockError};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::backend::{Hold, Result};
+use crate::cell::BatchId;
 use crate::error::StoreError;
 
 struct LockedFile {
@@ -11,7 +12,22 @@ struct LockedFile {
     _file: File,
 }
 
-pub(super) fn try_hold(path: PathBuf) -> Result<Option<Hold>> {
+/// The batches that have such a file beside `database`.
+pub(super) fn listed(database: &Path) -> Result<Vec<BatchId>> {
+    let folder = Path::new(".").join(database.with_file_name(""));
+    let batch = |file: fs::DirEntry| {
+        let name = file.file_name().into_string().ok()?;
+        name.strip_prefix("load-")?.strip_suffix(".lock")?.parse().ok().map(BatchId)
+    };
+    Ok(fs::read_dir(&folder)
+        .map_err(StoreError::io(&folder))?
+        .flatten()
+        .filter_map(batch)
+        .collect())
+}
+
+pub(super) fn try_hold(database: &Path, batch: BatchId) -> Result<Option<Hold>> {
+    let path = database.with_file_name(format!("load-{}.lock", batch.0));
     let file = File::create(&path).map_err(StoreError::io(&path))?;
     match file.try_lock() {
         Ok(()) => Ok(Some(Box::new(LockedFile { path, _file: file }))),

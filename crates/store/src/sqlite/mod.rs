@@ -105,14 +105,21 @@ impl Backend for Sqlite {
     }
 
     fn unfinished_batches(&self) -> Result<Vec<BatchId>> {
+        let mut batches = hold::listed(&self.path)?;
         self.with(|connection| {
             let mut select = connection.prepare("SELECT batch FROM batches WHERE state <= 0")?;
-            select.query_map([], |row| row.get(0).map(BatchId))?.collect()
-        })
+            for batch in select.query_map([], |row| row.get(0).map(BatchId))? {
+                batches.push(batch?);
+            }
+            Ok(())
+        })?;
+        batches.sort_unstable_by_key(|batch| batch.0);
+        batches.dedup();
+        Ok(batches)
     }
 
     fn hold(&self, batch: BatchId) -> Result<Option<Hold>> {
-        hold::try_hold(self.path.with_file_name(format!("load-{}.lock", batch.0)))
+        hold::try_hold(&self.path, batch)
     }
 }
 

@@ -90,7 +90,7 @@ impl Bank {
 
     /// The 500 weekdays before a business date, oldest first.
     pub fn scenario_dates(&self, day: usize) -> Vec<String> {
-        let earlier = BUSINESS_DATES[day].iter_days().rev().skip(1);
+        let earlier = std::iter::successors(BUSINESS_DATES[day].pred_opt(), NaiveDate::pred_opt);
         let weekdays =
             earlier.filter(|date| !matches!(date.weekday(), Weekday::Sat | Weekday::Sun));
         let mut dates: Vec<_> = weekdays.take(SCENARIOS).map(|date| date.to_string()).collect();

@@ -1,0 +1,144 @@
+//! `serve`, over a real socket.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+
+use cellcube::arrow::ipc::reader::StreamReader;
+use serde_json::{Value, json};
+use ureq::http::Response;
+use ureq::{Agent, Body};
+
+use crate::workspace::Workspace;
+
+struct Server {
+    process: Child,
+    base: String,
+    agent: Agent,
+}
+
+impl Server {
+    fn start(space: &Workspace) -> Self {
+        let mut process =
+            space.command("serve --listen 127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(process.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let base = line[line.find("http://").expect(&line)..line.find("/v1").unwrap()].to_owned();
+        let agent = Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        Self { process, base, agent }
+    }
+
+    fn get(&self, path: &str) -> Response<Body> {
+        self.agent.get(format!("{}{path}", self.base)).call().unwrap()
+    }
+
+    fn post(&self, sql: &str) -> (u16, Value) {
+        let request = self.agent.post(format!("{}/v1/sql?cache=off&rollups=off", self.base));
+        let mut response =
+            request.content_type("application/x-www-form-urlencoded").send(sql).unwrap();
+        (
+            response.status().into(),
+            serde_json::from_reader(response.body_mut().as_reader()).unwrap(),
+        )
+    }
+
+    #[track_caller]
+    fn refuses(&self, sql: &str, part: &str) {
+        let (status, problem) = self.post(sql);
+        assert!((400..500).contains(&status) && problem["status"] == status, "{problem}");
+        assert!(problem["detail"].as_str().unwrap().contains(part), "{problem}");
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+#[test]
+fn it_makes_a_store_and_sees_other_processes_loads_at_once() {
+    let space = Workspace::new();
+    let server = Server::start(&space);
+    assert_eq!(server.get("/healthz").status(), 200);
+    server.refuses("FROM t", "no table `t`");
+
+    let (report, _) = space.file("in.csv", "k,v\na,1;2\nb,3;4\n").run("load t in.csv --key k");
+    let version = report.trim().rsplit(' ').next().unwrap();
+    let total = "SELECT sum(v) + 0 AS total FROM t";
+    let columns = json!([{"name": "total", "type": "f64[]"}]);
+    let expected = json!({"columns": columns, "rows": [[[4.0, 6.0]]], "version": version});
+    assert_eq!(server.post(total), (200, expected));
+    assert_eq!(server.get("/readyz").status(), 200);
+
+    space.load("k,v\na,10;20\n", "");
+    assert_eq!(server.post(total).1["rows"], json!([[[13.0, 24.0]]]));
+    space.run("drop t");
+    space.load("v\n7;7;7\n", "");
+    assert_eq!(server.post(total).1["rows"], json!([[[7.0, 7.0, 7.0]]]));
+}
+
+#[test]
+fn it_answers_in_three_formats_and_refuses_what_it_does_not_know() {
+    let server = Server::start(&Workspace::new());
+    let query = "/v1/sql?q=SELECT+1+AS+a,+NULL+AS+b";
+    let csv = server.get(&format!("{query}&format=csv")).body_mut().read_to_string().unwrap();
+    assert_eq!(csv, "a,b\n1,\n");
+    let arrow = server.get(&format!("{query}&format=arrow")).into_body().into_reader();
+    assert_eq!(StreamReader::try_new(arrow, None).unwrap().next().unwrap().unwrap().num_rows(), 1);
+
+    for (path, status) in [(&*format!("{query}&at=yesterday"), 400), ("/v1/sql", 400), ("/v2", 404)]
+    {
+        let response = server.get(path);
+        assert_eq!(response.status(), status);
+        assert_eq!(response.headers()["content-type"], "application/problem+json");
+    }
+    let renamed = server.agent.get(format!("{}{query}", server.base)).header("host", "example.com");
+    assert_eq!(renamed.call().unwrap().status(), 403);
+}
+
+#[test]
+fn its_sql_only_reads_and_reaches_no_file() {
+    let space = Workspace::new();
+    space.load("k\n1\n", "");
+    let server = Server::start(&space);
+    for sql in [
+        "CREATE EXTERNAL TABLE x STORED AS CSV LOCATION 'in.csv'",
+        "COPY t TO 'out.csv'",
+        "EXPLAIN ANALYZE COPY t TO 'out.csv'",
+        "INSERT INTO t VALUES (2)",
+        "SELECT * INTO u FROM t",
+        "DROP TABLE t",
+        "SET datafusion.execution.batch_size = 1",
+    ] {
+        server.refuses(sql, "only reads");
+    }
+    server.refuses("SELECT * FROM 'in.csv'", "no table");
+    server.refuses("SELECT * FROM read_csv('in.csv')", "no table");
+    server.refuses("SELECT 1; SELECT 2", "one statement");
+    assert!(!space.path("out.csv").exists());
+    assert_eq!(server.post("FROM t").1["rows"], json!([[1]]));
+}
+
+#[test]
+fn sql_past_a_limit_is_refused_and_sql_within_it_runs() {
+    let server = Server::start(&Workspace::new());
+    let chain = |link: &str, count: usize| format!("SELECT 1{}", link.repeat(count));
+    server.refuses(&chain(" ", 256 << 10), "256 KiB");
+    server.refuses(&chain("+1", 100_000), "operators");
+    server.refuses(&chain("+1", 9_000), "nests too deeply");
+    server.refuses(&chain(" UNION SELECT 1", 4_000), "SELECTs");
+    server.refuses(
+        &format!("SELECT {}1{}", "(".repeat(5_000), ")".repeat(5_000)),
+        "nests too deeply",
+    );
+    assert_eq!(server.post(&chain("+1", 250)).1["rows"], json!([[251]]));
+    assert_eq!(server.post(&chain(" UNION SELECT 1", 100)).1["rows"], json!([[1]]));
+    let list = format!("SELECT 5 IN (0{})", ",-1".repeat(11_000));
+    assert_eq!(server.post(&list).1["rows"], json!([[false]]));
+}
+
+#[test]
+fn it_listens_on_loopback_alone() {
+    Workspace::new().fails("serve --listen 0.0.0.0:0", &["loopback"]);
+}
