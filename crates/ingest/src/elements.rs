@@ -109,8 +109,14 @@ impl Elements {
             Misfit { row, problem: format!("at position {position}, {problem}") }
         };
         let values = self.read(&written, style).map_err(|m| locate(m.row, m.problem))?;
-        let values =
-            self.complete(values).map_err(|index| locate(index, missing(&written, index)))?;
+        let values = self.complete(values).map_err(|index| {
+            let is_last = offsets.binary_search(&(index as i32 + 1)).is_ok();
+            let ends_open = is_last
+                && written.as_string_opt::<i32>().is_some_and(|w| w.value(index).is_empty());
+            let hint =
+                if ends_open { ". A separator after the last value must be removed" } else { "" };
+            locate(index, missing(&written, index) + hint)
+        })?;
         let field = Field::new_list_field(element_type(self.element), true);
         Ok(Arc::new(ListArray::try_new(field.into(), offsets, values, nulls)?))
     }

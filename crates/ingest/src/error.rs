@@ -41,7 +41,7 @@ impl From<ArrowError> for Misfit {
 
 macro_rules! invalid {
     ($($message:tt)*) => {
-        Err($crate::LoadError::Invalid(format!($($message)*)))
+        $crate::LoadError::Invalid(format!($($message)*))
     };
 }
 pub(crate) use invalid;

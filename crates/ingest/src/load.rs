@@ -68,7 +68,7 @@ pub fn load(
     let replace =
         options.replace.as_ref().map(|text| engine.conditions(text, &plan.schema.arrow()));
     let write_options = WriteOptions {
-        replace: replace.transpose().or_else(|error| invalid!("--replace: {error}"))?,
+        replace: replace.transpose().map_err(|error| invalid!("--replace: {error}"))?,
         missing_is_zero: options.missing == Missing::Zero,
         source: options.owner.clone().unwrap_or("load".to_owned()),
         message: options.message.clone(),
@@ -86,7 +86,7 @@ pub fn load(
                 rows.labels.extend(labels.clone());
                 watch.observe(&plan.schema, &rows);
                 // The writer hangs up only on an error of its own, which is the one reported.
-                sender.send(Ok(rows)).or_else(|_| invalid!("the load has stopped"))
+                sender.send(Ok(rows)).map_err(|_| invalid!("the load has stopped"))
             });
             let _ = read.map_err(|error| sender.send(Err(error)));
         });
@@ -104,14 +104,14 @@ pub fn load(
 fn check_flags(paths: &[PathBuf], options: &LoadOptions) -> Result<()> {
     let layouts = [options.scenario.is_some(), !options.wide.is_empty(), options.transpose];
     if layouts.iter().filter(|&&given| given).count() > 1 {
-        return invalid!("--scenario, --wide and --transpose are different layouts; give one");
+        return Err(invalid!("--scenario, --wide and --transpose are different layouts; give one"));
     }
     if paths.is_empty() {
-        return invalid!("name at least one file to load");
+        return Err(invalid!("name at least one file to load"));
     }
     let mut seen = HashSet::new();
     match paths.iter().find(|path| path.canonicalize().is_ok_and(|real| !seen.insert(real))) {
-        Some(twice) => invalid!("{} is named twice; name each file once", twice.display()),
+        Some(twice) => Err(invalid!("{} is named twice; name each file once", twice.display())),
         None => Ok(()),
     }
 }
@@ -168,10 +168,10 @@ fn given_labels(path: Option<&Path>, plan: &Plan, file: &File) -> Result<BTreeMa
         labels.iter().map(|label| label.trim().trim_matches('"').to_owned()).collect();
     let mut seen = HashSet::new();
     if let Some(twice) = labels.iter().find(|label| !seen.insert(*label)) {
-        return invalid!(
+        return Err(invalid!(
             "{name} has the label {} twice; give each scenario its own",
             quoted(twice)
-        );
+        ));
     }
     let columns = plan.feeds(file).zip(&plan.schema.columns).enumerate();
     let unlabelled = columns.filter(|(_, (feed, column))| {
@@ -179,10 +179,10 @@ fn given_labels(path: Option<&Path>, plan: &Plan, file: &File) -> Result<BTreeMa
     });
     let labelled: BTreeMap<_, _> = unlabelled.map(|(id, _)| (id, labels.clone())).collect();
     if labelled.is_empty() || labels.is_empty() {
-        return invalid!(
+        return Err(invalid!(
             "--labels needs a file with one label to a line, and vectors from --vector or --wide; \
              --scenario and --transpose take their labels from the data"
-        );
+        ));
     }
     Ok(labelled)
 }

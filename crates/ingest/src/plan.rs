@@ -49,14 +49,14 @@ impl Asked {
         };
         let mut asked = Self::default();
         for (column, kind) in &options.types {
-            let kind = kind.parse().or_else(|problem| invalid!("--type {column}: {problem}"))?;
+            let kind = kind.parse().map_err(|problem| invalid!("--type {column}: {problem}"))?;
             asked.types.insert(name("--type", column)?, kind);
         }
         for typed in &options.vectors {
             match typed.rsplit_once(':').filter(|_| name("--vector", typed).is_err()) {
                 Some((column, element)) => {
                     let element =
-                        element.trim().parse().or_else(|e| invalid!("--vector {column}: {e}"))?;
+                        element.trim().parse().map_err(|e| invalid!("--vector {column}: {e}"))?;
                     asked.types.insert(name("--vector", column)?, ColumnType::Vector(element));
                 }
                 None => asked.vectors.push(name("--vector", typed)?),
@@ -84,10 +84,10 @@ impl Plan {
         set_key(&mut schema, &files[0], options, stored.is_some())?;
         if stored.is_none() && files.iter().all(|file| file.rows == 0) {
             let left = if options.filter.is_some() { " that meet --where" } else { "" };
-            return invalid!(
+            return Err(invalid!(
                 "{} has no rows{left}, and a new table takes its types from rows",
                 files[0].source.place.file
-            );
+            ));
         }
 
         let mut notes = Vec::new();
@@ -116,9 +116,9 @@ impl Plan {
                 }
                 (Some(asked), Some(stored), _) if asked != stored => {
                     let column = &column.name;
-                    return invalid!(
+                    return Err(invalid!(
                         "`{column}` of `{name}` is {stored}, not {asked}; to change that, drop the table and load it again"
-                    );
+                    ));
                 }
                 (Some(kind), ..) | (_, Some(kind), _) => kind,
                 (.., found) if is_vector => {
@@ -309,9 +309,9 @@ fn set_key(
                 ids => format!("the {what} {}", schema.names(ids).join(", ")),
             };
             let table = &schema.name;
-            return invalid!(
+            return Err(invalid!(
                 "`{table}` was made with {has}; leave out --{what}, or drop the table and load it again"
-            );
+            ));
         }
     }
     Ok(())
@@ -355,14 +355,14 @@ fn found_kind(
 fn check_kind(column: &Column, is_vector: bool, in_key: bool) -> Result<(), LoadError> {
     let Column { name, kind, .. } = column;
     if is_vector && kind.element().is_none() {
-        return invalid!(
+        return Err(invalid!(
             "`{name}` is {kind}, but these flags make it a vector; name its elements' type as in --vector {name}:f32, in a new table"
-        );
+        ));
     }
     if in_key && kind.is_nested() {
-        return invalid!(
+        return Err(invalid!(
             "`{name}` is {kind}, which cannot be a key or a slicer; choose another column, or load it with --type {name}=text"
-        );
+        ));
     }
     Ok(())
 }

@@ -26,7 +26,8 @@ enum FormatName {
 
 impl Output {
     pub fn answer(self, answer: Answer<'_>) -> Result<(), Error> {
-        self.write(&answer.schema().clone(), &answer.version().to_owned(), answer)
+        let (schema, version) = (answer.schema().clone(), answer.version().to_owned());
+        self.write(&schema, &version, answer)
     }
 
     pub fn write(

@@ -20,7 +20,7 @@ fn the_demo_is_the_same_every_time_and_doubles_nothing() {
 
     let suggestions =
         first.lines().filter_map(|line| line.trim().strip_prefix(env!("CARGO_BIN_EXE_cellcube")));
-    assert_eq!(suggestions.map(|line| space.run(line)).count(), 4);
+    assert_eq!(suggestions.filter(|line| !space.run(line).0.is_empty()).count(), 4);
 }
 
 #[test]

@@ -61,3 +61,21 @@ fn names_keep_letters_of_any_script() {
         "portfolio,trade_id,größe_m²,金额\n"
     );
 }
+
+#[test]
+fn what_may_spoil_a_sum_is_loaded_with_a_warning() {
+    for (file, flags, warning) in [
+        ("desk,x\nFX,1\nTOTAL,1\n", "", "line 3: a member is named `TOTAL`"),
+        ("desk,x\nFX,1\nFX ,1\n", "", "line 3: `FX ` has a space at one end"),
+        ("s,A\nfirst,1\nTotal,1\n", "--transpose", "a scenario is named `Total`"),
+        ("k,v\n1,1;2\n2,\n", "", "line 3: `v` has no vector"),
+        ("k,v\n1,1;2", "", "if it was cut off"),
+        ("k,x\na,1\nb,2\nc,3O\n", "", "line 4 has `3O` among its numbers"),
+        ("k,x\na,$1.50\n", "", "currency or per cent sign"),
+    ] {
+        let (_, warnings) =
+            Workspace::new().file("in.csv", file).run(&format!("load t in.csv {flags}"));
+        assert!(warnings.contains(warning), "{file}: {warnings}");
+    }
+    assert_eq!(Workspace::new().file("in.csv", "k,v\n1,1;2\n").run("load t in.csv").1, "");
+}

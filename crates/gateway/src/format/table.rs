@@ -63,7 +63,7 @@ impl Encoder for Table<'_> {
         writeln!(self.out, "{}", table.trim_fmt())?;
         match self.rows {
             0 => writeln!(self.out, "(no rows)"),
-            ..=SHOWN_ROWS => Ok(()),
+            1..=SHOWN_ROWS => Ok(()),
             rows => writeln!(
                 self.out,
                 "(the first {SHOWN_ROWS} of {rows} rows; --format csv gives all)"

@@ -79,10 +79,10 @@ impl Claims<'_> {
     fn claim(&mut self, flag: &str, typed: &str) -> Result<usize> {
         let column = self.find(flag, typed)?;
         if !std::mem::replace(&mut self.free[column], false) {
-            return invalid!(
+            return Err(invalid!(
                 "{flag} names {}, which another flag has taken; name it once",
                 quoted(typed)
-            );
+            ));
         }
         Ok(column)
     }
@@ -90,7 +90,7 @@ impl Claims<'_> {
     /// The file's free columns that match `glob`, but for those that other flags name.
     fn claim_matching(&mut self, glob: &str, options: &LoadOptions) -> Result<Vec<usize>> {
         let pattern = Pattern::new(glob.trim())
-            .or_else(|error| invalid!("--wide: {} is not a glob: {error}", quoted(glob)))?;
+            .map_err(|error| invalid!("--wide: {} is not a glob: {error}", quoted(glob)))?;
         let any_case = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
         let named: Vec<_> =
             options.key.iter().chain(&options.slicers).map(|c| column_name(c)).collect();

@@ -265,8 +265,9 @@ impl<'a> Assembler<'a> {
                     _ => "",
                 };
                 let problem = format!(
-                    "the key that begins here has {} of {} scenarios, and no row for {} at \
+                    "the key that begins here, ({}), has {} of {} scenarios, and no row for {} at \
                      position {}; {MISSING_REMEDY}{grouping}",
+                    self.key_text(partial)?,
                     partial.cells.len(),
                     labels.len(),
                     quoted(&labels[position]),
@@ -281,6 +282,16 @@ impl<'a> Assembler<'a> {
         }
         out.end_row(true);
         Ok(())
+    }
+
+    fn attributes_of(&self, partial: &Partial) -> Result<Vec<ArrayRef>> {
+        Ok(self.attributes.converter.convert_rows(partial.attributes.iter().map(OwnedRow::row))?)
+    }
+
+    fn key_text(&self, partial: &Partial) -> Result<String> {
+        let values = self.attributes.columns.iter().zip(self.attributes_of(partial)?);
+        let key = values.filter(|(id, _)| self.keys.columns.contains(id));
+        Ok(key.map(|(_, value)| shown(&value, 0)).collect::<Vec<_>>().join(", "))
     }
 
     fn place(&self, cell: &Cell) -> Place {
@@ -306,8 +317,7 @@ impl<'a> Assembler<'a> {
         row: usize,
         place: Place,
     ) -> Result<LoadError> {
-        let firsts =
-            self.attributes.converter.convert_rows(partial.attributes.iter().map(OwnedRow::row))?;
+        let firsts = self.attributes_of(partial)?;
         let mut pairs = self.attributes.columns.iter().zip(&firsts);
         let differs = |&(&id, first): &(&usize, &ArrayRef)| {
             columns[id].slice(row, 1).as_ref() != first.as_ref()

@@ -26,7 +26,7 @@ pub(super) struct Dialect {
     pub widths: [usize; 3],
     /// The header has spaces beside its separators, so those around values mean nothing.
     pub padded: bool,
-    title_lines: Vec<u64>,
+    has_title: bool,
     /// How well it fits; the greatest wins.
     score: (bool, isize, usize),
 }
@@ -61,7 +61,7 @@ impl Dialect {
         match (found.into_iter().rev().max_by_key(|dialect| dialect.score), failure) {
             (Some(dialect), _) => Ok(dialect),
             (None, Some(error)) => Err(error),
-            (None, None) => invalid!("{} is empty; it needs at least a header", place.file),
+            (None, None) => Err(invalid!("{} is empty; it needs at least a header", place.file)),
         }
     }
 
@@ -97,19 +97,18 @@ impl Dialect {
             titles: titles.iter().map(|title| title.trim().to_owned()).collect(),
             widths: [titles.len(), header.fields.len(), if all_alike { first } else { 0 }],
             padded: titles.len() > 1 && titles[1..].iter().all(spaced),
-            title_lines: rows[..skipped].iter().map(|row| row.line).collect(),
+            has_title: skipped > 0,
             score: (titles.len() > 1 && agrees, -(skipped as isize), titles.len()),
         })
     }
 
-    pub fn notes(&self, file: &str) -> Vec<String> {
+    pub fn title_note(&self, file: &str) -> Option<String> {
         let header = self.header_line;
-        let note = |_| {
+        self.has_title.then(|| {
             format!(
                 "{file}: line {header} was taken as the header, and what is above it as a title"
             )
-        };
-        self.title_lines.first().map(note).into_iter().collect()
+        })
     }
 }
 

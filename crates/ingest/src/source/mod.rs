@@ -6,7 +6,7 @@ mod parquet;
 mod records;
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::iter::repeat_n;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -81,13 +81,18 @@ impl Source {
             let dialect = Dialect::find(&path, &place, options)?;
             place.number = dialect.header_line;
             let column = |title: &String| SourceColumn { title: title.clone(), declared: None };
-            let (columns, notes) =
-                (dialect.titles.iter().map(column).collect(), dialect.notes(&name));
+            let columns = dialect.titles.iter().map(column).collect();
+            let mut notes = Vec::from_iter(dialect.title_note(&name));
+            if ends_in_a_digit(file).map_err(&unreadable)? {
+                notes.push(format!(
+                    "{name} does not end with a line break; if it was cut off, its last number is incomplete"
+                ));
+            }
             (columns, Some(dialect), notes)
         };
         for (title, value) in &options.set {
             if value.trim().is_empty() {
-                return invalid!("--set {title}= has no value; write --set {title}=VALUE");
+                return Err(invalid!("--set {title}= has no value; write --set {title}=VALUE"));
             }
             Vec::push(
                 &mut columns,
@@ -135,6 +140,14 @@ impl Source {
             None => self.place.at(number).error(Some(&self.columns[column].title), problem).into(),
         }
     }
+}
+
+/// A file that is cut off inside its last number is well formed, and this is the only sign.
+fn ends_in_a_digit(mut file: File) -> io::Result<bool> {
+    let mut last = [0];
+    file.seek(SeekFrom::End(-1))?;
+    file.read_exact(&mut last)?;
+    Ok(last[0].is_ascii_digit() || last[0] == b'.')
 }
 
 impl Chunk {
