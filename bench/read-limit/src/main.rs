@@ -81,6 +81,8 @@ fn read<const STREAMS: usize, const AHEAD: usize>(piece: &[u64]) -> u64 {
                     }
                     sums.iter_mut().zip(line).for_each(|(sum, word)| *sum ^= word);
                 }
+                // Otherwise the compiler may vectorise across lines, with slow gathers.
+                black_box(());
             }
             let rest = lines[STREAMS * each..].as_flattened().iter().chain(odd_words);
             sums.iter().chain(rest).fold(0, |all, word| all ^ word)

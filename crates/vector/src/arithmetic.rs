@@ -3,7 +3,7 @@
 use crate::cpu::Cpu;
 use crate::element::{Number, Scalar, Vector, VectorBuf, each_element};
 use crate::error::VectorError;
-use crate::total::{negative, positive};
+use crate::sweep::{negative, positive};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operator {

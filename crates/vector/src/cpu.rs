@@ -24,8 +24,8 @@ impl Cpu {
     }
 }
 
-/// Asks for the cache line at `address`. A group's rows lie apart, and the hardware's prefetcher
-/// needs several lines to pick up each one; docs/benchmarks.md gives what this hint earns.
+/// Asks for the cache line at `address`. A loop that reads one row at a time cannot otherwise keep
+/// enough loads in flight; docs/benchmarks.md gives what this hint earns.
 #[inline(always)]
 #[allow(unsafe_code)]
 pub(crate) fn prefetch<T>(address: *const T) {

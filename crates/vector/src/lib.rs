@@ -16,6 +16,7 @@ mod quantile;
 mod selection;
 mod shortfall;
 mod statistics;
+mod sweep;
 mod total;
 
 pub use arithmetic::{Operand, Operator, Transform};
@@ -23,7 +24,7 @@ pub use block::{Block, BlockBuilder};
 pub use cpu::Cpu;
 pub use element::{Element, Number, Vector, VectorBuf};
 pub use error::VectorError;
-pub use quantile::{Probability, Quantile, QuantileMethod};
+pub use quantile::{Location, Probability, Quantile, QuantileMethod};
 pub use selection::{End, Selector};
 pub use shortfall::{Shortfall, ShortfallRule};
 pub use statistics::Statistic;

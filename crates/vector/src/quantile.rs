@@ -130,30 +130,21 @@ pub struct Quantile {
 }
 
 /// Two zero-based places in ascending order, and how far the quantile lies towards the upper.
-pub(crate) struct Location {
-    pub lower: usize,
-    pub upper: usize,
-    pub weight: f64,
+#[derive(Clone, Copy, Debug)]
+pub struct Location {
+    pub(crate) lower: usize,
+    pub(crate) upper: usize,
+    weight: f64,
 }
 
 impl Quantile {
     /// `None` for an empty vector, and NaN if an element is.
     pub fn of(self, vector: Vector<'_>, selector: &mut Selector) -> Option<f64> {
-        let location = self.locate(vector.len())?;
-        let pair = selector.pair(vector, location.lower, location.upper);
-        Some(pair.map_or(f64::NAN, |(lower, upper)| location.between(lower, upper)))
+        Some(self.locate(vector.len())?.value(vector, selector))
     }
 
-    /// The zero-based index of the element at the quantile: the nearer one, where it lies between
-    /// two. `None` for an empty vector, or if an element is NaN.
-    pub fn index(self, vector: Vector<'_>, selector: &mut Selector) -> Option<usize> {
-        let Location { lower, upper, weight } = self.locate(vector.len())?;
-        let up = weight > 0.5 || (weight == 0.5 && upper % 2 == 0);
-        let place = if up { upper } else { lower };
-        Some(selector.indices(vector, place + 1, End::Lowest)?[place])
-    }
-
-    pub(crate) fn locate(self, length: usize) -> Option<Location> {
+    /// Where it lies in any vector of this length; `None` if that is empty.
+    pub fn locate(self, length: usize) -> Option<Location> {
         const ONE: i128 = Rank::PARTS * Probability::ONE;
         let last = length.checked_sub(1)? as i128;
         let QuantileMethod(Rank { slope, offset }, rounding) = self.method;
@@ -180,8 +171,22 @@ impl Quantile {
 }
 
 impl Location {
+    /// NaN if an element is.
+    pub fn value(&self, vector: Vector<'_>, selector: &mut Selector) -> f64 {
+        let pair = selector.pair(vector, self.lower, self.upper);
+        pair.map_or(f64::NAN, |(lower, upper)| self.between(lower, upper))
+    }
+
+    /// The zero-based index of the element here: the nearer one, where it lies between two.
+    /// `None` if an element is NaN.
+    pub fn index(&self, vector: Vector<'_>, selector: &mut Selector) -> Option<usize> {
+        let up = self.weight > 0.5 || (self.weight == 0.5 && self.upper.is_multiple_of(2));
+        let place = if up { self.upper } else { self.lower };
+        Some(selector.indices(vector, place + 1, End::Lowest)?[place])
+    }
+
     /// Starts from the nearer end, so that the result never leaves the two values.
-    pub(crate) fn between(&self, lower: f64, upper: f64) -> f64 {
+    fn between(&self, lower: f64, upper: f64) -> f64 {
         let span = upper - lower;
         if lower == upper {
             lower

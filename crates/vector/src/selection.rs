@@ -9,6 +9,9 @@ use std::cmp::Ordering;
 use crate::cpu::{Cpu, prefetch};
 use crate::element::{Scalar, Vector, each_element};
 
+/// Up to this many candidates are sorted by counting.
+const FEW: usize = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum End {
     Lowest,
@@ -87,23 +90,27 @@ impl Selector {
         }
         let found = self.cpu.run(
             #[inline(always)]
-            || match (count, values.len()) {
-                (..=8, 64..) => gather_tail::<16>(values, count, sign, tail),
-                (..=20, 128..) => gather_tail::<32>(values, count, sign, tail),
-                (..=48, 256..) => gather_tail::<64>(values, count, sign, tail),
-                _ => gather_all(values, sign, tail),
+            || {
+                let found = match (count, values.len()) {
+                    (..=8, 64..) => gather_tail::<16>(values, count, sign, tail),
+                    (..=20, 128..) => gather_tail::<32>(values, count, sign, tail),
+                    (..=48, 256..) => gather_tail::<64>(values, count, sign, tail),
+                    _ => gather_all(values, sign, tail),
+                }?;
+                match found {
+                    ..=16 => sort_by_counting::<16>(&mut tail[..found]),
+                    17..=FEW => sort_by_counting::<FEW>(&mut tail[..found]),
+                    _ => {}
+                }
+                Some(found)
             },
         )?;
-        let mut unsorted = &mut tail[..found];
-        if found > 24 {
-            unsorted.select_nth_unstable_by(count - 1, f64::total_cmp);
-            unsorted = &mut unsorted[..count];
-            if sorted < count {
-                unsorted.select_nth_unstable_by(count - sorted, f64::total_cmp);
-                unsorted = &mut unsorted[count - sorted..];
-            }
+        if found > FEW {
+            tail[..found].select_nth_unstable_by(count - 1, f64::total_cmp);
+            let start = count.saturating_sub(sorted);
+            tail[..count].select_nth_unstable_by(start, f64::total_cmp);
+            tail[start..count].sort_unstable_by(f64::total_cmp);
         }
-        unsorted.sort_unstable_by(f64::total_cmp);
         Some(&tail[..count])
     }
 }
@@ -111,6 +118,24 @@ impl Selector {
 impl End {
     fn sign(self) -> f64 {
         if self == Self::Lowest { 1.0 } else { -1.0 }
+    }
+}
+
+/// Puts each value after all that are less, and after its earlier equals. It compares every pair,
+/// but a register at a time, and has no branch to mispredict.
+#[inline(always)]
+fn sort_by_counting<const MOST: usize>(values: &mut [f64]) {
+    let mut lanes = [f64::INFINITY; MOST];
+    lanes[..values.len()].copy_from_slice(values);
+    let mut places = [0_u64; MOST];
+    for (index, &other) in values.iter().enumerate() {
+        for lane in 0..MOST {
+            let before = (other < lanes[lane]) | ((other == lanes[lane]) & (index < lane));
+            places[lane] += u64::from(before);
+        }
+    }
+    for lane in 0..values.len() {
+        values[places[lane] as usize] = lanes[lane];
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::cpu::Cpu;
 use crate::element::{Element, Number, Scalar, Vector, each_element};
 use crate::error::VectorError;
-use crate::total::{greatest, least};
+use crate::sweep::{greatest, least};
 
 /// Running results kept side by side. Fixed, so that the digits do not depend on the CPU.
 const LANES: usize = 16;

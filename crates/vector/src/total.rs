@@ -4,15 +4,10 @@
 //! kernel reads at once. Floats are added in `f64`. Integers are added in `i128`, so that only a
 //! final result can overflow, and whether it does is independent of the order of the rows.
 
-use crate::cpu::{Cpu, prefetch};
-use crate::element::{Element, Scalar, VectorBuf, view};
+use crate::cpu::Cpu;
+use crate::element::{Element, VectorBuf};
 use crate::error::VectorError;
-
-/// Rows read side by side. One stream alone cannot keep a core's loads from memory in flight.
-const STREAMS: usize = 4;
-/// Elements of each row handled in one step.
-const STEP: usize = 16;
-const CACHE_LINE_BYTES: usize = 64;
+use crate::sweep::{Targets, add_floats, add_ints, greatest, least};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fold {
@@ -31,6 +26,16 @@ pub enum Weights<'a> {
     None,
     Float(&'a [f64]),
     Int(&'a [i64]),
+}
+
+impl Weights<'_> {
+    fn of_row(self, row: usize) -> Self {
+        match self {
+            Self::None => Self::None,
+            Self::Float(weights) => Self::Float(&weights[row..=row]),
+            Self::Int(weights) => Self::Int(&weights[row..=row]),
+        }
+    }
 }
 
 /// The fold of the vectors seen so far. The first one sets the length.
@@ -82,16 +87,45 @@ impl Total {
             return Err(VectorError::Lengths(self.length(), odd.len() / element.bytes()));
         }
         self.rows += rows.len() as u64;
-        let (cpu, fold) = (self.cpu, self.fold);
-        match (&mut self.values, element) {
-            (Values::Float(out), Element::F64) => add_floats::<f64>(cpu, fold, out, rows, weights),
-            (Values::Float(out), Element::F32) => add_floats::<f32>(cpu, fold, out, rows, weights),
-            (Values::Float(out), Element::I64) => add_floats::<i64>(cpu, fold, out, rows, weights),
-            (Values::Float(out), Element::I32) => add_floats::<i32>(cpu, fold, out, rows, weights),
-            (Values::Int(out), Element::I64) => add_ints::<i64>(cpu, fold, out, rows, weights)?,
-            (Values::Int(out), Element::I32) => add_ints::<i32>(cpu, fold, out, rows, weights)?,
-            (Values::Int(_), _) => unreachable!("an integer total is given integer rows"),
+        match &mut self.values {
+            Values::Float(out) => {
+                add_floats(self.cpu, self.fold, element, Targets::One(out), rows, weights);
+                Ok(())
+            }
+            Values::Int(out) if element == Element::I64 => {
+                add_ints::<i64>(self.cpu, self.fold, out, rows, weights)
+            }
+            Values::Int(out) => {
+                assert_eq!(element, Element::I32, "an integer total is given integer rows");
+                add_ints::<i32>(self.cpu, self.fold, out, rows, weights)
+            }
         }
+    }
+
+    /// Folds each row into the total that `targets` gives it. The totals are of one fold and type.
+    /// For rows that lie together and a few totals, this beats taking each total's rows in turn.
+    pub fn add_each(
+        totals: &mut [Self],
+        targets: &[u32],
+        element: Element,
+        rows: &[&[u8]],
+        weights: Weights<'_>,
+    ) -> Result<(), VectorError> {
+        let Some(&Self { cpu, fold, values: Values::Float(_), .. }) = totals.first() else {
+            return targets.iter().enumerate().try_for_each(|(row, &target)| {
+                totals[target as usize].add(element, &rows[row..=row], weights.of_row(row))
+            });
+        };
+        for (&target, row) in targets.iter().zip(rows) {
+            let total = &mut totals[target as usize];
+            total.expect_length(row.len() / element.bytes())?;
+            total.rows += 1;
+        }
+        let floats = totals.iter_mut().map(|total| match &mut total.values {
+            Values::Float(values) => &mut values[..],
+            Values::Int(_) => unreachable!("the totals are of one type"),
+        });
+        add_floats(cpu, fold, element, Targets::Each(floats.collect(), targets), rows, weights);
         Ok(())
     }
 
@@ -185,148 +219,4 @@ impl Total {
             Err(VectorError::Lengths(self.length(), length))
         }
     }
-}
-
-/// Unlike `f64::min`, keeps a NaN.
-#[inline(always)]
-pub(crate) fn least(a: f64, b: f64) -> f64 {
-    if (b < a) | b.is_nan() { b } else { a }
-}
-
-#[inline(always)]
-pub(crate) fn greatest(a: f64, b: f64) -> f64 {
-    if (b > a) | b.is_nan() { b } else { a }
-}
-
-#[inline(always)]
-pub(crate) fn positive(x: f64) -> f64 {
-    if x <= 0.0 { 0.0 } else { x }
-}
-
-#[inline(always)]
-pub(crate) fn negative(x: f64) -> f64 {
-    if x >= 0.0 { 0.0 } else { x }
-}
-
-fn add_floats<T: Scalar>(cpu: Cpu, fold: Fold, out: &mut [f64], rows: &[&[u8]], by: Weights<'_>) {
-    // Multiplying by one changes no digit, and costs nothing beside the wait for memory.
-    let weight = |row: usize| match by {
-        Weights::None => 1.0,
-        Weights::Float(weights) => weights[row],
-        Weights::Int(weights) => weights[row] as f64,
-    };
-    macro_rules! sweep {
-        (|$total:ident, $x:ident| $step:expr) => {
-            cpu.run(
-                #[inline(always)]
-                || sweep::<T>(out, rows, &weight, |$total: f64, $x: f64| $step),
-            )
-        };
-    }
-    match fold {
-        Fold::Sum | Fold::Mean => sweep!(|total, x| total + x),
-        Fold::SumPositive => sweep!(|total, x| total + positive(x)),
-        Fold::SumNegative => sweep!(|total, x| total + negative(x)),
-        Fold::SumAbs => sweep!(|total, x| total + x.abs()),
-        Fold::Min => sweep!(|total, x| least(total, x)),
-        Fold::Max => sweep!(|total, x| greatest(total, x)),
-    }
-}
-
-#[inline(always)]
-fn sweep<T: Scalar>(
-    out: &mut [f64],
-    rows: &[&[u8]],
-    weight: &impl Fn(usize) -> f64,
-    step: impl Fn(f64, f64) -> f64 + Copy,
-) {
-    let whole = rows.len() - rows.len() % STREAMS;
-    for first in (0..whole).step_by(STREAMS) {
-        sweep_streams::<T, STREAMS>(out, rows, first, weight, step);
-    }
-    for first in whole..rows.len() {
-        sweep_streams::<T, 1>(out, rows, first, weight, step);
-    }
-}
-
-/// Folds in the `N` rows from `first` on, and meanwhile fetches the `N` after them.
-#[inline(always)]
-fn sweep_streams<T: Scalar, const N: usize>(
-    out: &mut [f64],
-    rows: &[&[u8]],
-    first: usize,
-    weight: &impl Fn(usize) -> f64,
-    step: impl Fn(f64, f64) -> f64,
-) {
-    let length = out.len();
-    let streams: [&[T]; N] = std::array::from_fn(|s| &view(rows[first + s])[..length]);
-    let weights: [f64; N] = std::array::from_fn(|s| weight(first + s));
-    let ahead: [*const u8; N] =
-        std::array::from_fn(|s| rows[(first + N + s).min(rows.len() - 1)].as_ptr());
-    let (steps, rest) = out.as_chunks_mut::<STEP>();
-    for (index, totals) in steps.iter_mut().enumerate() {
-        let mut running = *totals;
-        for s in 0..N {
-            for line in 0..STEP * size_of::<T>() / CACHE_LINE_BYTES {
-                let offset = index * STEP * size_of::<T>() + line * CACHE_LINE_BYTES;
-                prefetch(ahead[s].wrapping_add(offset));
-            }
-            let values = &streams[s].as_chunks::<STEP>().0[index];
-            for lane in 0..STEP {
-                running[lane] = step(running[lane], values[lane].float() * weights[s]);
-            }
-        }
-        *totals = running;
-    }
-    let start = length - rest.len();
-    for s in 0..N {
-        prefetch(ahead[s].wrapping_add(start * size_of::<T>()));
-        prefetch(ahead[s].wrapping_add((length * size_of::<T>()).saturating_sub(1)));
-        for (total, x) in rest.iter_mut().zip(&streams[s][start..]) {
-            *total = step(*total, x.float() * weights[s]);
-        }
-    }
-}
-
-fn add_ints<T: Scalar>(
-    cpu: Cpu,
-    fold: Fold,
-    out: &mut [i128],
-    rows: &[&[u8]],
-    weights: Weights<'_>,
-) -> Result<(), VectorError> {
-    let mut weighted = Vec::new();
-    for (index, row) in rows.iter().enumerate() {
-        let row = view::<T>(row);
-        match weights {
-            Weights::None => add_int_row(cpu, fold, out, row),
-            Weights::Int(weights) => {
-                weighted.clear();
-                for x in row {
-                    let product = x.int().checked_mul(weights[index]);
-                    weighted.push(product.ok_or(VectorError::Overflow)?);
-                }
-                add_int_row(cpu, fold, out, &weighted);
-            }
-            Weights::Float(_) => unreachable!("float weights give a float total"),
-        }
-    }
-    Ok(())
-}
-
-fn add_int_row<T: Scalar>(cpu: Cpu, fold: Fold, out: &mut [i128], row: &[T]) {
-    cpu.run(
-        #[inline(always)]
-        || {
-            let pairs = out.iter_mut().zip(row.iter().map(|x| i128::from(x.int())));
-            match fold {
-                Fold::Sum | Fold::Mean => pairs.for_each(|(total, x)| *total += x),
-                Fold::SumPositive => pairs.for_each(|(total, x)| *total += x.max(0)),
-                Fold::SumNegative => pairs.for_each(|(total, x)| *total += x.min(0)),
-                Fold::SumAbs => pairs.for_each(|(total, x)| *total += x.abs()),
-                Fold::Min => pairs.for_each(|(total, x)| *total = x.min(*total)),
-                Fold::Max => pairs.for_each(|(total, x)| *total = x.max(*total)),
-            }
-        },
-    );
 }

@@ -89,6 +89,10 @@ proptest! {
                 let mut out = VectorBuf::new(Total::result_element(fold, element));
                 total.finish(&mut out).unwrap();
                 prop_assert_eq!(&floats(&out), &expected);
+
+                let mut pair = [Total::on(cpu, fold, element), Total::on(cpu, fold, element)];
+                Total::add_each(&mut pair, &vec![1; packed.len()], element, &packed, by).unwrap();
+                prop_assert_eq!((pair[0].rows(), pair[1].state()), (0, total.state()));
             }
         }
     }

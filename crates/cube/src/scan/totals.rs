@@ -1,7 +1,8 @@
 //! Sums each group's vectors straight from their blocks.
 //!
-//! Rows are first listed group by group. A total then stays in the nearest cache while its rows
-//! stream past, however many groups there are, and no thread needs a copy of every group.
+//! A few totals fit in a core's cache together, and then the table is read straight through. With
+//! many, or with scattered rows, the rows are first listed group by group: one total stays in cache
+//! while its rows stream past, and no thread needs a copy of every group.
 
 use std::ops::Range;
 
@@ -19,6 +20,10 @@ use crate::vectors::Vectors;
 const PIECE_BYTES: usize = 4 << 20;
 /// Each piece makes a vector of its own, which must stay small beside what it reads.
 const LEAST_PIECE_ROWS: usize = 32;
+/// The most that all totals may take for the table to be read straight through.
+const CACHED_BYTES: usize = 256 << 10;
+/// Such a piece makes a total for every group, so it reads this many rows for each.
+const ROWS_PER_TOTAL: usize = 200;
 /// About the most that the totals of one batch of groups take.
 const BATCH_BYTES: usize = 16 << 20;
 
@@ -40,12 +45,17 @@ pub struct Members {
     segments: Vec<Grouped>,
     /// For each segment, for each measure.
     inputs: Vec<Vec<Input>>,
+    /// `None` if the table is read straight through.
+    listing: Option<Listing>,
+    /// The most that any row has in the measures' columns.
+    row_bytes: usize,
+}
+
+struct Listing {
     /// A segment and a place in its selection, group by group and in table order within each.
     members: Vec<(u32, u32)>,
     /// Where each group starts in `members`, and where the last one ends.
     starts: Vec<usize>,
-    /// The most that any row has in the measures' columns.
-    row_bytes: usize,
 }
 
 struct Input {
@@ -64,12 +74,51 @@ impl Members {
             segments.par_iter().map(|s| measures.iter().map(|m| Input::new(m, s)).collect());
         let inputs = inputs.collect::<Result<_>>()?;
 
-        let mut starts = vec![0; groups + 1];
-        for Grouped { codes, numbers, selection } in &segments {
-            match numbers[..] {
-                [only] => starts[only + 1] += selection.len(),
-                _ => codes.iter().for_each(|&code| starts[numbers[code as usize] + 1] += 1),
+        let bytes = |grouped: &Grouped| -> usize {
+            measures.iter().map(|m| grouped.selection.segment.vector_bytes(m.column)).sum()
+        };
+        let row_bytes = segments.iter().map(bytes).max().unwrap_or(0);
+        let selected: usize = segments.iter().map(|grouped| grouped.selection.len()).sum();
+        let stored: usize = segments.iter().map(|grouped| grouped.selection.segment.rows()).sum();
+        let straight =
+            groups == 1 || (groups * row_bytes <= CACHED_BYTES && 4 * selected >= 3 * stored);
+        let listing = (!straight).then(|| Listing::new(&segments, groups));
+        Ok(Self { measures, segments, inputs, listing, row_bytes })
+    }
+
+    /// How many groups to ask for at once.
+    pub fn batch_groups(&self) -> usize {
+        (BATCH_BYTES / self.row_bytes.max(1)).max(1)
+    }
+
+    /// The totals of the measure at `index` for these groups, on all cores.
+    pub fn totals(&self, index: usize, groups: Range<usize>) -> Result<Vec<Total>> {
+        let measure = &self.measures[index];
+        let columns = self.segments.iter().map(|s| &s.selection.segment.columns[measure.column]);
+        let vectors = columns.map(|column| Vectors::new(column)).collect();
+        let summing = Summing { members: self, index, vectors };
+        let parts = match &self.listing {
+            Some(listing) => summing.by_group(listing, groups.clone()),
+            None => summing.straight_through(),
+        };
+        let mut totals = vec![summing.empty(); groups.len()];
+        for part in parts {
+            for (group, part) in part?.into_iter().filter(|(group, _)| groups.contains(group)) {
+                match &mut totals[group - groups.start] {
+                    total if total.rows() == 0 => *total = part,
+                    total => total.merge(&part)?,
+                }
             }
+        }
+        Ok(totals)
+    }
+}
+
+impl Listing {
+    fn new(segments: &[Grouped], groups: usize) -> Self {
+        let mut starts = vec![0; groups + 1];
+        for Grouped { codes, numbers, .. } in segments {
+            codes.iter().for_each(|&code| starts[numbers[code as usize] + 1] += 1);
         }
         (0..groups).for_each(|group| starts[group + 1] += starts[group]);
         let mut next = starts.clone();
@@ -81,89 +130,120 @@ impl Members {
                 *next += 1;
             }
         }
-
-        let bytes = |grouped: &Grouped| -> usize {
-            measures.iter().map(|m| grouped.selection.segment.vector_bytes(m.column)).sum()
-        };
-        let row_bytes = segments.iter().map(bytes).max().unwrap_or(0);
-        Ok(Self { measures, segments, inputs, members, starts, row_bytes })
-    }
-
-    /// How many groups to ask for at once.
-    pub fn batch_groups(&self) -> usize {
-        (BATCH_BYTES / self.row_bytes.max(1)).max(1)
-    }
-
-    /// The totals of the measure at `index` for these groups, on all cores.
-    pub fn totals(&self, index: usize, groups: Range<usize>) -> Result<Vec<Total>> {
-        let measure = &self.measures[index];
-        let column = |grouped| Vectors::new(&Grouped::columns(grouped)[measure.column]);
-        let vectors: Vec<_> = self.segments.iter().map(column).collect();
-        let mut pieces = Vec::new();
-        for group in groups.clone() {
-            let members = &self.members[self.starts[group]..self.starts[group + 1]];
-            let Some(&(first, _)) = members.first() else { continue };
-            let bytes =
-                self.segments[first as usize].selection.segment.vector_bytes(measure.column);
-            let rows = (PIECE_BYTES / bytes.max(1)).max(LEAST_PIECE_ROWS);
-            pieces.extend(members.chunks(rows).map(|piece| (group - groups.start, piece)));
-        }
-        // Jobs stay small to the end, so that no core is left to finish a long one alone.
-        let jobs = pieces.par_iter().with_max_len((pieces.len() / 256).max(1));
-        let parts: Vec<_> = jobs.map(|(_, piece)| self.sum(index, &vectors, piece)).collect();
-
-        let mut totals = vec![Total::new(measure.fold, measure.element); groups.len()];
-        for (&(group, _), part) in pieces.iter().zip(parts) {
-            match &mut totals[group] {
-                total if total.rows() == 0 => *total = part?,
-                total => total.merge(&part?)?,
-            }
-        }
-        Ok(totals)
-    }
-
-    fn sum(
-        &self,
-        index: usize,
-        vectors: &[Option<Vectors>],
-        piece: &[(u32, u32)],
-    ) -> Result<Total> {
-        let mut rows = Vec::with_capacity(piece.len());
-        let (mut floats, mut ints, mut element) = (Vec::new(), Vec::new(), None);
-        for &(segment, place) in piece {
-            let (segment, place) = (segment as usize, place as usize);
-            let Input { counted, weights } = &self.inputs[segment][index];
-            let row = self.segments[segment].selection.rows.value(place) as usize;
-            if let Some(vectors) = &vectors[segment]
-                && let Some(bytes) = vectors.bytes(row)
-                && counted.as_ref().is_none_or(|counted| counted.value(place))
-            {
-                element = Some(vectors.element());
-                rows.push(bytes);
-                if let Some(weights) = weights {
-                    match weights.as_primitive_opt::<Int64Type>() {
-                        Some(weights) => ints.push(weights.value(place)),
-                        None => floats.push(weights.as_primitive::<Float64Type>().value(place)),
-                    }
-                }
-            }
-        }
-        let weights = match (&floats[..], &ints[..]) {
-            ([], []) => Weights::None,
-            ([], ints) => Weights::Int(ints),
-            (floats, _) => Weights::Float(floats),
-        };
-        let VectorMeasure { fold, element: weighted, .. } = self.measures[index];
-        let mut total = Total::new(fold, weighted);
-        element.map(|element| total.add(element, &rows, weights)).transpose()?;
-        Ok(total)
+        Self { members, starts }
     }
 }
 
-impl Grouped {
-    fn columns(&self) -> &[ArrayRef] {
-        &self.selection.segment.columns
+/// One measure being summed.
+struct Summing<'a> {
+    members: &'a Members,
+    index: usize,
+    /// For each segment.
+    vectors: Vec<Option<Vectors<'a>>>,
+}
+
+/// What one piece adds to some groups.
+type Part = Result<Vec<(usize, Total)>>;
+
+/// The rows of one piece that count.
+#[derive(Default)]
+struct Piece<'a> {
+    rows: Vec<&'a [u8]>,
+    element: Option<Element>,
+    floats: Vec<f64>,
+    ints: Vec<i64>,
+}
+
+impl<'a> Summing<'a> {
+    fn empty(&self) -> Total {
+        let measure = &self.members.measures[self.index];
+        Total::new(measure.fold, measure.element)
     }
+
+    fn piece_rows(&self, segment: usize) -> usize {
+        let column = self.members.measures[self.index].column;
+        let bytes = self.members.segments[segment].selection.segment.vector_bytes(column);
+        (PIECE_BYTES / bytes.max(1)).max(LEAST_PIECE_ROWS)
+    }
+
+    fn by_group(&self, Listing { members, starts }: &Listing, groups: Range<usize>) -> Vec<Part> {
+        let mut pieces = Vec::new();
+        for group in groups {
+            let members = &members[starts[group]..starts[group + 1]];
+            let rows = members.first().map_or(1, |&(segment, _)| self.piece_rows(segment as usize));
+            pieces.extend(members.chunks(rows).map(|piece| (group, piece)));
+        }
+        on_all_cores(&pieces, |&(group, members)| {
+            let mut piece = Piece { rows: Vec::with_capacity(members.len()), ..Piece::default() };
+            for &(segment, place) in members {
+                self.take(segment as usize, place as usize, &mut piece);
+            }
+            let mut total = self.empty();
+            if let Some(element) = piece.element {
+                total.add(element, &piece.rows, piece.weights())?;
+            }
+            Ok(vec![(group, total)])
+        })
+    }
+
+    fn straight_through(&self) -> Vec<Part> {
+        let mut pieces = Vec::new();
+        for (segment, Grouped { codes, numbers, .. }) in self.members.segments.iter().enumerate() {
+            let most = self.piece_rows(segment).max((numbers.len() - 1) * ROWS_PER_TOTAL);
+            let rows = codes.len().div_ceil(codes.len().div_ceil(most));
+            let starts = (0..codes.len()).step_by(rows);
+            pieces.extend(starts.map(|start| (segment, start..codes.len().min(start + rows))));
+        }
+        on_all_cores(&pieces, |(segment, places)| {
+            let Grouped { codes, numbers, .. } = &self.members.segments[*segment];
+            let mut piece = Piece { rows: Vec::with_capacity(places.len()), ..Piece::default() };
+            let taken = places.clone().filter(|&place| self.take(*segment, place, &mut piece));
+            let targets: Vec<u32> = taken.map(|place| codes[place]).collect();
+            let mut totals = vec![self.empty(); numbers.len()];
+            match (piece.element, &mut totals[..]) {
+                (None, _) => {}
+                (Some(element), [only]) => only.add(element, &piece.rows, piece.weights())?,
+                (Some(element), all) => {
+                    Total::add_each(all, &targets, element, &piece.rows, piece.weights())?
+                }
+            }
+            Ok(numbers.iter().copied().zip(totals).collect())
+        })
+    }
+
+    /// Adds a selected row to `piece` if it counts, and says whether it did.
+    #[inline]
+    fn take(&self, segment: usize, place: usize, piece: &mut Piece<'a>) -> bool {
+        let Input { counted, weights } = &self.members.inputs[segment][self.index];
+        let row = self.members.segments[segment].selection.rows.value(place) as usize;
+        let Some(vectors) = &self.vectors[segment] else { return false };
+        let counts = counted.as_ref().is_none_or(|counted| counted.value(place));
+        let Some(bytes) = vectors.bytes(row).filter(|_| counts) else { return false };
+        piece.element = Some(vectors.element());
+        piece.rows.push(bytes);
+        if let Some(weights) = weights {
+            match weights.as_primitive_opt::<Int64Type>() {
+                Some(weights) => piece.ints.push(weights.value(place)),
+                None => piece.floats.push(weights.as_primitive::<Float64Type>().value(place)),
+            }
+        }
+        true
+    }
+}
+
+impl Piece<'_> {
+    fn weights(&self) -> Weights<'_> {
+        match (&self.floats[..], &self.ints[..]) {
+            ([], []) => Weights::None,
+            ([], ints) => Weights::Int(ints),
+            (floats, _) => Weights::Float(floats),
+        }
+    }
+}
+
+/// Jobs stay small to the end, so that no core is left to finish a long one alone.
+fn on_all_cores<T: Sync>(pieces: &[T], sum: impl Fn(&T) -> Part + Send + Sync) -> Vec<Part> {
+    pieces.par_iter().with_max_len((pieces.len() / 256).max(1)).map(sum).collect()
 }
 
 impl Input {

@@ -6,8 +6,8 @@ use arrow::array::{ArrayRef, Float64Array, Int64Array};
 use arrow::datatypes::DataType;
 use cellcube_cube::vectors::{VectorsBuilder, element_type, list_type};
 use cellcube_vector::{
-    Cpu, Element, End, Number, Probability, Quantile, QuantileMethod, Selector, Shortfall,
-    Statistic, Transform, Vector, VectorError,
+    Cpu, Element, End, Location, Number, Probability, Quantile, QuantileMethod, Selector,
+    Shortfall, Statistic, Transform, Vector, VectorError,
 };
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::logical_expr::{
@@ -129,14 +129,21 @@ impl VectorFunction {
         vector: Vector<'_>,
         row: usize,
     ) -> Outcome<Option<Number>> {
-        let Call { parameters, selector, cpu } = call;
+        if matches!(self.kind, Kind::Quantile | Kind::ValueAtRisk | Kind::QuantileIndex)
+            && call.located.is_none_or(|(length, _)| length != vector.len() || !call.constant)
+        {
+            let location = self.quantile(call.parameters, row)?.locate(vector.len());
+            call.located = Some((vector.len(), location));
+        }
+        let Call { parameters, selector, cpu, located, .. } = call;
+        let location = located.and_then(|(_, location)| location);
         Ok(match self.kind {
             Kind::Statistic(statistic) => statistic.of(*cpu, vector)?,
             Kind::Quantile | Kind::ValueAtRisk => {
-                self.quantile(parameters, row)?.of(vector, selector).map(Number::Float)
+                location.map(|location| Number::Float(location.value(vector, selector)))
             }
             Kind::QuantileIndex => {
-                let index = self.quantile(parameters, row)?.index(vector, selector);
+                let index = location.and_then(|location| location.index(vector, selector));
                 index.map(|index| Number::Int(index as i64 + 1))
             }
             Kind::Shortfall => {
@@ -163,7 +170,7 @@ impl VectorFunction {
         row: usize,
         out: &mut VectorsBuilder,
     ) -> Result<bool> {
-        let Call { parameters, selector, cpu } = call;
+        let Call { parameters, selector, cpu, .. } = call;
         match self.kind {
             _ if vector.is_empty() => return Ok(false),
             Kind::Transform(transform) => {
@@ -199,6 +206,10 @@ impl VectorFunction {
 struct Call<'a> {
     /// The arguments after the vector.
     parameters: &'a [Argument],
+    /// Whether they are the same in every row.
+    constant: bool,
+    /// The last row's length, and where its quantile lay.
+    located: Option<(usize, Option<Location>)>,
     selector: Selector,
     cpu: Cpu,
 }
@@ -253,7 +264,13 @@ impl ScalarUDFImpl for VectorFunction {
         let (first, parameters) = arguments.each.split_first().expect("a vector is required");
         let vectors = vectors_of(&first.array)?;
         let vector = |row| vectors.get(first.index(row)).filter(|_| arguments.all_given(row));
-        let call = &mut Call { parameters, selector: Selector::default(), cpu: Cpu::default() };
+        let call = &mut Call {
+            parameters,
+            constant: parameters.iter().all(|parameter| parameter.constant),
+            located: None,
+            selector: Selector::default(),
+            cpu: Cpu::default(),
+        };
 
         let result_type = self.result_type(vectors.element());
         if let Some(element) = vector_element(&result_type) {
