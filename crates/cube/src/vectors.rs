@@ -40,7 +40,7 @@ impl<'a> Vectors<'a> {
         self.element
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, row: usize) -> Option<&'a [u8]> {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
             return None;

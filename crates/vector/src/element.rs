@@ -20,6 +20,7 @@ impl Element {
     const NAMES: [(&str, Self); 4] =
         [("f64", Self::F64), ("f32", Self::F32), ("i64", Self::I64), ("i32", Self::I32)];
 
+    #[inline]
     pub fn bytes(self) -> usize {
         match self {
             Self::F64 | Self::I64 => 8,

@@ -2,7 +2,8 @@
 //!
 //! Risk measures look at a thin tail. Deal the vector into lanes and take each lane's minimum:
 //! the k-th lowest of those is at or above the k-th lowest element, so only the few elements up
-//! to it need sorting, and they lie in about k lanes. A thick tail takes a general selection.
+//! to it need sorting. The same pass keeps each lane's lowest three, and a lane is read again only
+//! if all three are among those few. A thick tail takes a general selection.
 
 use std::cmp::Ordering;
 
@@ -11,6 +12,7 @@ use crate::element::{Scalar, Vector, each_element};
 
 /// Up to this many candidates are sorted by counting.
 const FEW: usize = 32;
+const AHEAD_ELEMENTS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum End {
@@ -158,20 +160,26 @@ fn gather_tail<const LANES: usize>(
     out: &mut [f64],
 ) -> Option<usize> {
     let (chunks, rest) = values.as_chunks::<LANES>();
-    let mut minima = [f64::INFINITY; LANES];
-    let mut nans = [0_u64; LANES];
+    let [mut minima, mut seconds, mut thirds] = [[f64::INFINITY; LANES]; 3];
+    let mut sums = [0.0; LANES];
+    let (min, max) =
+        (|a: f64, b: f64| if a < b { a } else { b }, |a: f64, b: f64| if a > b { a } else { b });
     for chunk in chunks {
         // The next vector usually follows this one, and arrives while this one is sorted.
-        for line in chunk.iter().step_by(8) {
-            prefetch(std::ptr::from_ref(line).wrapping_add(values.len().min(1024)));
+        for line in 0..LANES / 8 {
+            prefetch(chunk.as_ptr().wrapping_add(8 * line + AHEAD_ELEMENTS));
         }
         for lane in 0..LANES {
             let x = chunk[lane] * sign;
-            minima[lane] = if x < minima[lane] { x } else { minima[lane] };
-            nans[lane] |= u64::from(x.is_nan());
+            thirds[lane] = min(thirds[lane], max(seconds[lane], x));
+            seconds[lane] = min(seconds[lane], max(minima[lane], x));
+            minima[lane] = min(minima[lane], x);
+            sums[lane] += x;
         }
     }
-    if nans.iter().fold(0, |any, nan| any | nan) != 0 || rest.iter().any(|x| x.is_nan()) {
+    // A NaN spoils its lane's sum. So do opposite infinities, hence the second look.
+    let spoiled = sums.iter().chain(rest).fold(false, |any, x| any | x.is_nan());
+    if spoiled && values.iter().any(|x| x.is_nan()) {
         return None;
     }
 
@@ -192,14 +200,19 @@ fn gather_tail<const LANES: usize>(
     // Every element is written, and kept only if it counts: a branch would mostly be mispredicted.
     let mut found = 0;
     let mut offer = |x: f64| {
-        out[found] = x * sign;
-        found += usize::from(x * sign <= bound);
+        out[found] = x;
+        found += usize::from(x <= bound);
     };
     while wanted != 0 {
         let lane = wanted.trailing_zeros() as usize % LANES;
         wanted &= wanted - 1;
-        chunks.iter().for_each(|chunk| offer(chunk[lane]));
+        if thirds[lane] <= bound {
+            chunks.iter().for_each(|chunk| offer(chunk[lane] * sign));
+        } else {
+            offer(minima[lane]);
+            offer(seconds[lane]);
+        }
     }
-    rest.iter().copied().for_each(offer);
+    rest.iter().for_each(|x| offer(x * sign));
     Some(found)
 }

@@ -201,6 +201,7 @@ impl Total {
         }
     }
 
+    #[inline(always)]
     fn expect_length(&mut self, length: usize) -> Result<(), VectorError> {
         if self.rows == 0 {
             let (float, int) = match self.fold {

@@ -14,6 +14,7 @@ use rayon::prelude::*;
 
 use super::{Expr, Grouped, truths};
 use crate::Result;
+use crate::table::SEGMENT_ROWS;
 use crate::vectors::Vectors;
 
 /// A group is cut into pieces of about this many bytes of vectors, each one thread's job.
@@ -52,10 +53,33 @@ pub struct Members {
 }
 
 struct Listing {
-    /// A segment and a place in its selection, group by group and in table order within each.
-    members: Vec<(u32, u32)>,
+    /// Group by group, and in table order within each.
+    members: Vec<Member>,
     /// Where each group starts in `members`, and where the last one ends.
     starts: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Member {
+    segment: u32,
+    /// In the segment's selection.
+    place: u16,
+    /// In the segment. It follows from the place, but looking it up would miss the cache.
+    row: u16,
+}
+
+/// The selected rows of the segment with this number, and the code of each one's group.
+fn members_of(
+    grouped: &Grouped,
+    segment: usize,
+    places: Range<usize>,
+) -> impl Iterator<Item = (Member, u32)> {
+    const _: () = assert!(SEGMENT_ROWS <= 1 << u16::BITS);
+    let rows =
+        grouped.selection.rows.values()[places.clone()].iter().zip(&grouped.codes[places.clone()]);
+    places.zip(rows).map(move |(place, (&row, &code))| {
+        (Member { segment: segment as u32, place: place as u16, row: row as u16 }, code)
+    })
 }
 
 struct Input {
@@ -122,11 +146,11 @@ impl Listing {
         }
         (0..groups).for_each(|group| starts[group + 1] += starts[group]);
         let mut next = starts.clone();
-        let mut members = vec![(0, 0); starts[groups]];
-        for (Grouped { codes, numbers, .. }, segment) in segments.iter().zip(0..) {
-            for (&code, place) in codes.iter().zip(0..) {
-                let next = &mut next[numbers[code as usize]];
-                members[*next] = (segment, place);
+        let mut members = vec![Member::default(); starts[groups]];
+        for (segment, grouped) in segments.iter().enumerate() {
+            for (member, code) in members_of(grouped, segment, 0..grouped.codes.len()) {
+                let next = &mut next[grouped.numbers[code as usize]];
+                members[*next] = member;
                 *next += 1;
             }
         }
@@ -170,13 +194,13 @@ impl<'a> Summing<'a> {
         let mut pieces = Vec::new();
         for group in groups {
             let members = &members[starts[group]..starts[group + 1]];
-            let rows = members.first().map_or(1, |&(segment, _)| self.piece_rows(segment as usize));
+            let rows = members.first().map_or(1, |first| self.piece_rows(first.segment as usize));
             pieces.extend(members.chunks(rows).map(|piece| (group, piece)));
         }
         on_all_cores(&pieces, |&(group, members)| {
             let mut piece = Piece { rows: Vec::with_capacity(members.len()), ..Piece::default() };
-            for &(segment, place) in members {
-                self.take(segment as usize, place as usize, &mut piece);
+            for &member in members {
+                self.take(member, &mut piece);
             }
             let mut total = self.empty();
             if let Some(element) = piece.element {
@@ -195,10 +219,14 @@ impl<'a> Summing<'a> {
             pieces.extend(starts.map(|start| (segment, start..codes.len().min(start + rows))));
         }
         on_all_cores(&pieces, |(segment, places)| {
-            let Grouped { codes, numbers, .. } = &self.members.segments[*segment];
+            let grouped @ Grouped { numbers, .. } = &self.members.segments[*segment];
             let mut piece = Piece { rows: Vec::with_capacity(places.len()), ..Piece::default() };
-            let taken = places.clone().filter(|&place| self.take(*segment, place, &mut piece));
-            let targets: Vec<u32> = taken.map(|place| codes[place]).collect();
+            let mut targets = Vec::with_capacity(places.len());
+            for (member, code) in members_of(grouped, *segment, places.clone()) {
+                if self.take(member, &mut piece) {
+                    targets.push(code);
+                }
+            }
             let mut totals = vec![self.empty(); numbers.len()];
             match (piece.element, &mut totals[..]) {
                 (None, _) => {}
@@ -212,10 +240,11 @@ impl<'a> Summing<'a> {
     }
 
     /// Adds a selected row to `piece` if it counts, and says whether it did.
-    #[inline]
-    fn take(&self, segment: usize, place: usize, piece: &mut Piece<'a>) -> bool {
+    #[inline(always)]
+    fn take(&self, member: Member, piece: &mut Piece<'a>) -> bool {
+        let (segment, place, row) =
+            (member.segment as usize, member.place.into(), member.row.into());
         let Input { counted, weights } = &self.members.inputs[segment][self.index];
-        let row = self.members.segments[segment].selection.rows.value(place) as usize;
         let Some(vectors) = &self.vectors[segment] else { return false };
         let counts = counted.as_ref().is_none_or(|counted| counted.value(place));
         let Some(bytes) = vectors.bytes(row).filter(|_| counts) else { return false };
