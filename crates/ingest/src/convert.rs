@@ -1,6 +1,7 @@
 //! Brings a column of a file into a column's type, exactly or not at all.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -30,11 +31,7 @@ pub(crate) fn natural_kind(declared: &DataType) -> Option<ColumnType> {
         DataType::Utf8 | DataType::Time32(_) | DataType::Time64(_) => ColumnType::Text,
         DataType::Boolean => ColumnType::Bool,
         whole if whole.is_integer() => ColumnType::Int,
-        DataType::Decimal32(precision, scale @ 0..)
-        | DataType::Decimal64(precision, scale @ 0..)
-        | DataType::Decimal128(precision, scale @ 0..) => {
-            ColumnType::Decimal { precision: *precision, scale: *scale as u8 }
-        }
+        DataType::Decimal128(_, 0) => ColumnType::Int,
         other if other.is_numeric() => ColumnType::Float,
         DataType::Date32 | DataType::Date64 => ColumnType::Date,
         DataType::Timestamp(_, None) => ColumnType::Timestamp,
@@ -76,12 +73,26 @@ pub(crate) fn convert(
         }
         None => return convert(&cast(array, &DataType::Utf8)?, kind, Style::PLAIN),
     };
+    if let Some(row) = first_outside_calendar(&converted) {
+        let problem = "the date is not within the years 1 to 9999; correct it, or make it null";
+        return Err(Misfit { row, problem: problem.to_owned() });
+    }
     let Some(floats) = converted.as_primitive_opt::<Float64Type>() else { return Ok(converted) };
     match floats.iter().position(|value| value.is_some_and(|value| !value.is_finite())) {
         Some(row) => Err(misfit(array, row, kind, Unread::Foreign)),
         // Adding zero makes -0 into 0, so that the two are one key and one group.
         None => Ok(Arc::new(floats.unary::<_, Float64Type>(|value| value + 0.0))),
     }
+}
+
+/// Some databases write an infinite date, which nothing could print.
+fn first_outside_calendar(array: &ArrayRef) -> Option<usize> {
+    const DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
+    if let Some(dates) = array.as_primitive_opt::<Date32Type>() {
+        return dates.iter().position(|day| day.is_some_and(|day| !DAYS.contains(&day.into())));
+    }
+    let mut times = array.as_primitive_opt::<TimestampMicrosecondType>()?.iter();
+    times.position(|time| time.is_some_and(|time| !DAYS.contains(&time.div_euclid(MICROS_PER_DAY))))
 }
 
 /// Casts there and back again. Gives the first row that did not survive.

@@ -18,7 +18,7 @@ use cellcube_vector::{Element, MAX_LENGTH};
 use crate::Result;
 use crate::convert::{AMBIGUOUS_NUMBER, cast_exactly, shown};
 use crate::error::Misfit;
-use crate::options::Missing;
+use crate::options::{DecimalMark, Missing};
 use crate::text::{Style, Unread, is_missing_word, plain_number, split_vector, whole_number};
 
 pub(crate) const MISSING_REMEDY: &str = "supply it, or count it as 0 with --missing zero";
@@ -95,7 +95,7 @@ impl Elements {
     /// A column with a whole vector in each field.
     pub fn read_vectors(self, array: &ArrayRef, style: Style) -> Result<ArrayRef, Misfit> {
         let lists = match (array.as_string_opt(), array.as_list_opt::<i32>()) {
-            (Some(texts), _) => split(texts)?,
+            (Some(texts), _) => split(texts, style)?,
             (_, Some(lists)) => compacted(lists)?,
             _ if array.logical_null_count() == array.len() => {
                 return Ok(new_null_array(&list_type(self.element), array.len()));
@@ -149,7 +149,7 @@ impl Elements {
             }
             Unread::Foreign => format!(
                 "{value} is not a number, or not spelled like the others; \
-                 correct it, or if this is no vector, load the column with --type as text"
+                 correct it, or if the column holds no scenarios, --ignore it or give it another --type"
             ),
             Unread::Ambiguous => format!("{value} {AMBIGUOUS_NUMBER}"),
             Unread::Inexact => format!(
@@ -169,7 +169,7 @@ pub(crate) fn missing(written: &dyn Array, row: usize) -> String {
     }
 }
 
-fn split(texts: &StringArray) -> Result<ListArray, Misfit> {
+fn split(texts: &StringArray, style: Style) -> Result<ListArray, Misfit> {
     let mut elements = StringBuilder::with_capacity(texts.len(), texts.value_data().len());
     let (mut lengths, mut valid) = (Vec::new(), Vec::new());
     for (row, text) in texts.iter().enumerate() {
@@ -178,6 +178,15 @@ fn split(texts: &StringArray) -> Result<ListArray, Misfit> {
         let length = parts.map(|element| elements.append_value(element)).count();
         if length > MAX_LENGTH {
             let problem = format!("a vector may have at most {MAX_LENGTH} values; split it");
+            return Err(Misfit { row, problem });
+        }
+        // `100,200,300` could pass for one number with thousands separators.
+        let apart = |c| c == ' ' || (c == ',' && style.mark != Some(DecimalMark::Comma));
+        if length == 1 && text.into_iter().flat_map(split_vector).any(|only| only.contains(apart)) {
+            let problem = format!(
+                "{} is no vector; separate its values with `;`, or put them in brackets",
+                shown(texts, row)
+            );
             return Err(Misfit { row, problem });
         }
         lengths.push(length);

@@ -9,6 +9,7 @@
 mod convert;
 mod elements;
 mod error;
+mod filter;
 mod layout;
 mod load;
 mod notes;

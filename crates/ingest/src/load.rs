@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 use cellcube_cube::write::{Rows, TableWriter, WriteOptions};
 use cellcube_cube::{CubeError, Labels, quoted, table_name};
-use cellcube_query::Engine;
+use cellcube_query::{Engine, QueryError};
 use cellcube_store::Counts;
 
 use crate::error::invalid;
@@ -64,11 +64,13 @@ pub fn load(
         file.survey(engine, options, kind, &meter.of(Stage::Checking, index))?;
     }
     let plan = Plan::new(&table, &target, &files, asked, options)?;
-    let labels = given_labels(options.labels.as_deref(), &plan, &files[0])?;
-    let replace =
-        options.replace.as_ref().map(|text| engine.conditions(text, &plan.schema.arrow()));
+    let labels = given_labels(options.labels.as_deref(), &plan, &files)?;
+    let replace = options.replace.as_ref().map(|text| {
+        let parts = Engine::parts_of_condition(text)?;
+        parts.iter().map(|part| engine.condition(part, &plan.schema.arrow())).collect()
+    });
     let write_options = WriteOptions {
-        replace: replace.transpose().map_err(|error| invalid!("--replace: {error}"))?,
+        replace: replace.transpose().map_err(|error: QueryError| invalid!("--replace: {error}"))?,
         missing_is_zero: options.missing == Missing::Zero,
         source: options.owner.clone().unwrap_or("load".to_owned()),
         message: options.message.clone(),
@@ -155,7 +157,11 @@ fn read_rows(
 }
 
 /// The labels of `--labels`, for each vector that has none from its layout.
-fn given_labels(path: Option<&Path>, plan: &Plan, file: &File) -> Result<BTreeMap<usize, Labels>> {
+fn given_labels(
+    path: Option<&Path>,
+    plan: &Plan,
+    files: &[File],
+) -> Result<BTreeMap<usize, Labels>> {
     let Some(path) = path else { return Ok(BTreeMap::new()) };
     let name = path.display().to_string();
     let text = std::fs::read_to_string(path).map_err(LoadError::reading(&name))?;
@@ -173,7 +179,16 @@ fn given_labels(path: Option<&Path>, plan: &Plan, file: &File) -> Result<BTreeMa
             quoted(twice)
         ));
     }
-    let columns = plan.feeds(file).zip(&plan.schema.columns).enumerate();
+    if let Some(odd) =
+        files.iter().find(|file| plan.wide_labels(file) != plan.wide_labels(&files[0]))
+    {
+        return Err(invalid!(
+            "--labels names scenarios by position, but {} has other columns than the first file, \
+             or has them in another order; leave out --labels to match them by title",
+            odd.source.place.file
+        ));
+    }
+    let columns = plan.feeds(&files[0]).zip(&plan.schema.columns).enumerate();
     let unlabelled = columns.filter(|(_, (feed, column))| {
         !matches!(feed, Feed::Long(_) | Feed::Items(_)) && column.kind.element().is_some()
     });

@@ -124,9 +124,21 @@ impl Plan {
                 (.., found) if is_vector => {
                     ColumnType::Vector(found.and_then(ColumnType::element).unwrap_or(Element::F64))
                 }
-                (.., found) => found.unwrap_or(ColumnType::Text),
+                (.., Some(found)) => found,
+                (.., None) => {
+                    let name = &column.name;
+                    notes.push(format!("column `{name}` is empty, and so was made text; --type gives it another type"));
+                    ColumnType::Text
+                }
             };
             check_kind(column, is_vector, fixed)?;
+            if stored.is_some() && asked.kind(&column.name).is_none() {
+                files.iter().try_for_each(|file| check_no_codes(column, file))?;
+                if (column.kind, found) == (ColumnType::Text, Some(ColumnType::Float)) {
+                    let name = &column.name;
+                    notes.push(format!("column `{name}` is text, so its numbers were stored as text; to sum them, drop the table and load it with --type {name}=float"));
+                }
+            }
             let remark = evidence.remark(column.kind).filter(|_| {
                 column.kind != ColumnType::Text
                     || (stored.is_none() && !fixed && asked.kind(&column.name).is_none())
@@ -145,6 +157,13 @@ impl Plan {
                 .or(found)
                 .filter(|kind| !kind.is_nested())
                 .unwrap_or(label_kind);
+        }
+        if options.transpose && label_kind == ColumnType::Float {
+            let title = quoted(&files[0].source.columns[0].title);
+            notes.push(format!(
+                "the first column, {title}, was taken for the scenarios' labels, though it holds \
+                 fractions; if it is an item, put a column of labels before it"
+            ));
         }
         Ok(Self { schema, notes, asked, missing: options.missing, label_kind })
     }
@@ -350,6 +369,22 @@ fn found_kind(
         _ => a,
     };
     Ok((kinds.into_iter().reduce(wider), evidence))
+}
+
+/// `001` would become 1, and might take the place of another key.
+fn check_no_codes(column: &Column, file: &File) -> Result<()> {
+    if let (ColumnType::Int, Some(&Output { feed: Feed::Column(at), .. })) =
+        (column.kind, file.layout.output(&column.name))
+        && let Some((line, code)) = &file.evidence[at].first_code
+    {
+        let problem = format!(
+            "{code} has a leading zero, which a column of int would lose; allow that with --type {}=int, \
+             or drop the table and load it with the column as text",
+            column.name
+        );
+        return Err(file.source.error(*line, at, problem));
+    }
+    Ok(())
 }
 
 fn check_kind(column: &Column, is_vector: bool, in_key: bool) -> Result<(), LoadError> {

@@ -1,23 +1,21 @@
 //! The first reading of a load's files: what their text holds, and how it is spelled.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::DataType;
 use cellcube_cube::ColumnType;
-use cellcube_cube::scan::{Expr, truths};
-use cellcube_query::{Engine, QueryError};
+use cellcube_query::Engine;
 use rayon::prelude::*;
 
-use crate::convert::{convert, natural_kind};
-use crate::elements::Elements;
+use crate::convert::natural_kind;
 use crate::error::Misfit;
+use crate::filter::{self, Condition};
 use crate::layout::Layout;
-use crate::options::{DecimalMark, Missing};
+use crate::options::DecimalMark;
 use crate::source::{Chunk, Source};
 use crate::text::{Evidence, Style, Votes};
-use crate::{LoadError, LoadOptions, Result};
+use crate::{LoadOptions, Result};
 
 /// One of a load's files, and all that is known of it.
 pub(crate) struct File {
@@ -27,20 +25,21 @@ pub(crate) struct File {
     pub evidence: Vec<Evidence>,
     pub styles: Vec<Style>,
     pub rows: u64,
-    filter: Option<Filter>,
-}
-
-/// `--where`, compiled for one file's columns as they are before any row is left out.
-struct Filter {
-    conditions: Vec<Expr>,
-    readings: Vec<(ColumnType, Style)>,
+    conditions: Vec<Condition>,
 }
 
 impl File {
     pub fn open(path: &Path, options: &LoadOptions) -> Result<Self> {
         let source = Source::open(path, options)?;
         let layout = Layout::new(&source, options)?;
-        Ok(Self { source, layout, evidence: Vec::new(), styles: Vec::new(), rows: 0, filter: None })
+        Ok(Self {
+            source,
+            layout,
+            evidence: Vec::new(),
+            styles: Vec::new(),
+            rows: 0,
+            conditions: Vec::new(),
+        })
     }
 
     /// `asked` gives the type that a flag, or the table, has for a column's name.
@@ -52,25 +51,14 @@ impl File {
         progress: &dyn Fn(u64),
     ) -> Result<()> {
         if let Some(text) = &options.filter {
-            self.gather(options, &vec![true; self.source.columns.len()], &|_| ())?;
-            let reading = |(column, name): (usize, &String)| {
-                let evidence = self.evidence_of(column);
-                // The words among numbers may be just what the condition is there to leave out.
-                let mixed = evidence.values() > 0 && !evidence.is_pure();
-                let kind = match asked(name) {
-                    _ if mixed => None,
-                    Some(kind @ (ColumnType::Text | ColumnType::Date)) => Some(kind),
-                    other => self.kind_of(column, &evidence).or(other),
-                };
-                (kind.unwrap_or(ColumnType::Text), self.styles[column])
-            };
-            let readings: Vec<_> = self.layout.names.iter().enumerate().map(reading).collect();
-            let fields = self.layout.names.iter().zip(&readings);
-            let fields = fields.map(|(name, (kind, _))| Field::new(name, kind.arrow(), true));
-            let conditions = engine
-                .conditions(text, &Arc::new(Schema::new(fields.collect::<Vec<_>>())))
-                .map_err(|error| LoadError::Invalid(format!("--where: {error}")))?;
-            self.filter = Some(Filter { conditions, readings });
+            let all = vec![true; self.source.columns.len()];
+            self.gather(options, &all, progress)?;
+            let later;
+            (self.conditions, later) = filter::first_round(engine, self, text, &asked)?;
+            if !later.is_empty() {
+                self.gather(options, &all, progress)?;
+                self.conditions.extend(filter::second_round(engine, self, &later, &asked)?);
+            }
         }
         self.gather(options, &self.layout.used(), progress)
     }
@@ -108,13 +96,15 @@ impl File {
             .filter(|column| column.is_pure())
             .for_each(|column| shared.add(&column.votes));
         let given = Style { mark: options.decimal, order: options.date_order };
-        let style = |evidence: &Evidence| {
+        let style = |(column, evidence): (usize, &Evidence)| {
             // `1.234` is read as programs write it, unless the separator suggests a decimal comma.
             let usual = !self.source.has_semicolons() && !evidence.has_ambiguous_comma();
             let usual = Style { mark: usual.then_some(DecimalMark::Point), order: None };
-            given.or(evidence.votes.majority()).or(shared.unanimous()).or(usual)
+            // Rows that the filter has since left out may have been the ones to show the spelling.
+            let earlier = self.styles.get(column).copied().unwrap_or_default();
+            given.or(evidence.votes.majority()).or(shared.unanimous()).or(earlier).or(usual)
         };
-        self.styles = evidence.iter().map(style).collect();
+        self.styles = evidence.iter().enumerate().map(style).collect();
         for (style, evidence) in
             self.styles.iter_mut().zip(&evidence).skip(self.source.own_columns())
         {
@@ -149,24 +139,13 @@ impl File {
         progress: &dyn Fn(u64),
         mut visit: impl FnMut(Chunk) -> Result<()>,
     ) -> Result<()> {
-        let conditions =
-            || self.filter.iter().flat_map(|f| f.conditions.iter().map(move |c| (f, c)));
-        let filtered_by = |column| conditions().any(|(_, c)| c.columns().contains(&column));
+        let filtered_by = |column| self.conditions.iter().any(|c| c.columns().contains(&column));
         self.source.read(
             |column| wanted[column] || filtered_by(column),
-            |mut chunk| {
+            |chunk| {
                 progress(chunk.bytes_read);
-                for (filter, condition) in conditions() {
-                    let inputs = condition
-                        .columns()
-                        .iter()
-                        .map(|&column| filter.input(self, &chunk, column));
-                    let passed =
-                        condition.evaluate(inputs.collect::<Result<_>>()?, chunk.numbers.len());
-                    let refuse =
-                        |error| LoadError::Invalid(format!("--where: {}", QueryError::from(error)));
-                    chunk = chunk.keep(truths(&passed.map_err(refuse)?))?;
-                }
+                let chunk =
+                    self.conditions.iter().try_fold(chunk, |rows, c| c.apply(self, rows))?;
                 if chunk.numbers.is_empty() { Ok(()) } else { visit(chunk) }
             },
         )
@@ -181,17 +160,6 @@ impl File {
     ) -> Result<ArrayRef> {
         convert(&chunk.columns[column], self.styles[column]).map_err(|Misfit { row, problem }| {
             self.source.error(chunk.numbers[row], column, problem)
-        })
-    }
-}
-
-impl Filter {
-    fn input(&self, file: &File, chunk: &Chunk, column: usize) -> Result<ArrayRef> {
-        let (kind, style) = self.readings[column];
-        file.read(chunk, column, |array, _| match kind.element() {
-            Some(element) => Elements { element, asked_for: false, missing: Missing::Error }
-                .read_vectors(array, style),
-            None => convert(array, kind, style),
         })
     }
 }

@@ -14,7 +14,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::ExprSchemable;
 use datafusion::optimizer::Optimizer;
-use datafusion::physical_expr::split_conjunction;
+
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
@@ -22,6 +22,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::error::QueryError;
+use crate::guards::DatesAreNotNumbers;
 use crate::plan::{IntoCube, TableExpr, blocking};
 use crate::scenarios::Scenarios;
 use crate::{aggregates, catalog, functions, slicer_rule, sql};
@@ -80,6 +81,7 @@ impl Engine {
             snapshot.info(name)?;
         }
         let logical = state.statement_to_plan(statement).await?;
+
         let read_only = SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)
@@ -95,9 +97,13 @@ impl Engine {
         })
     }
 
-    /// Compiles a condition on rows of `schema`, as conditions that must all hold. A column may
-    /// be named by its title.
-    pub fn conditions(&self, text: &str, schema: &SchemaRef) -> Result<Vec<Expr>, QueryError> {
+    /// Cuts a condition into those that must all hold.
+    pub fn parts_of_condition(text: &str) -> Result<Vec<String>, QueryError> {
+        sql::split_condition(text)
+    }
+
+    /// Compiles a condition on rows of `schema`. A column may be named by its title.
+    pub fn condition(&self, text: &str, schema: &SchemaRef) -> Result<Expr, QueryError> {
         let mut state = self.state.clone();
         state.mark_start_execution();
         let columns = DFSchema::try_from(schema.clone())?;
@@ -107,9 +113,7 @@ impl Engine {
             let problem = "it must be true or false by the row alone, as in desk = 'Rates'";
             return Err(QueryError::Invalid(problem.to_owned()));
         }
-        let physical = state.create_physical_expr(logical, &columns)?;
-        let parts = split_conjunction(&physical).into_iter();
-        parts.map(|part| Ok(TableExpr::compile(part, schema)?)).collect()
+        Ok(TableExpr::compile(&state.create_physical_expr(logical, &columns)?, schema)?)
     }
 
     fn state_at(&self, snapshot: &Arc<Snapshot>) -> Result<SessionState, QueryError> {
@@ -151,6 +155,9 @@ fn session_state(into_cube: bool) -> SessionState {
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(functions::Operators));
 
     let mut state = builder.build();
+    state
+        .register_function_rewrite(Arc::new(DatesAreNotNumbers))
+        .expect("a session takes any rewrite");
     for function in functions::all(&state) {
         state.register_udf(Arc::new(function)).expect("a session takes any function");
     }

@@ -52,13 +52,28 @@ fn explain(error: &(dyn Error + 'static)) -> QueryError {
         }),
         DataFusionError::ArrowError(error, _) => Invalid(match &**error {
             ArrowError::DivideByZero => "division by zero; divide by nullif(x, 0)".to_owned(),
+            ArrowError::ExternalError(inner) => return explain(&**inner),
             other => other.to_string(),
         }),
         root @ (DataFusionError::IoError(_) | DataFusionError::ExecutionJoin(_)) => {
             Failed(root.strip_backtrace())
         }
-        root => Invalid(root.message().into_owned()),
+        root => Invalid(for_users(&root.message())),
     }
+}
+
+/// Drops advice that only a program which embeds DataFusion could follow, and adds ours.
+fn for_users(message: &str) -> String {
+    let mut message = message[message.find("No function matches").unwrap_or(0)..].to_owned();
+    if let Some(start) = message.find("You can use double quotes to refer to") {
+        let end = message[start..].find('\n').map_or(message.len(), |end| start + end);
+        message.replace_range(start..end, "Write names in lower case, or without quotes.");
+    }
+    if message.contains("List(") && (message.contains("coerce") || message.contains("coalesce")) {
+        message += "\nA vector and a number cannot stand in for each other; for no vector write NULL, \
+                    or leave out the ELSE.";
+    }
+    message
 }
 
 pub(crate) fn external(error: impl Error + Send + Sync + 'static) -> DataFusionError {

@@ -12,6 +12,7 @@ mod catalog;
 mod engine;
 mod error;
 mod functions;
+mod guards;
 mod plan;
 mod scenarios;
 mod slicer_rule;

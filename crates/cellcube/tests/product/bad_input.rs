@@ -77,7 +77,11 @@ fn a_file_that_is_no_table_is_refused() {
     let space = Workspace::new();
     space.refuses("", "", &["is empty"]);
     space.refuses("a,b\n", "", &["no rows"]);
-    space.refuses("A,1.5;2\nB,3;4\n", "", &["line 1", "add a header"]);
+    space.refuses("A,1.5;2\nB,3;4\n", "", &["line 1", "the header"]);
+    space.refuses("a,1;2;3\nb,4;5;6\n", "", &["line 1", "the header"]);
+    space.refuses("Report,2026-03-02\nid,x\na,1\n", "", &["line 1", "the header"]);
+    space.refuses("id,name,x\n1,\"ab,10\n2,\"cd\",30\n", "", &["line 2", "quote"]);
+    space.refuses("v\n\"100,200,300\"\n", "--vector v", &["line 2", "with `;`"]);
     space.refuses("Desk,desk\n1,2\n", "", &["columns 1 and 2", "rename"]);
     space.refuses(b"a,b\n1,caf\xe9\n", "", &["line 2", "UTF-8"]);
 }

@@ -70,6 +70,11 @@ fn a_later_load_is_lined_up_by_label() {
     assert_eq!(space.rows("SELECT sum(value) FROM t"), "11.0;22.0;33.0");
     space.refuses("k,s2,s3,s4\nC,1,1,1\n", "--wide value=s*", &["scenario `s4`", "--replace"]);
     space.refuses("k,s3,s1\nC,300,100\n", "--wide value=s*", &["lacks scenario `s2`"]);
+    space
+        .file("a.csv", "k,s1,s2\nD,1,2\n")
+        .file("b.csv", "k,s2,s1\nE,2,1\n")
+        .file("labels", "x\ny\n");
+    space.fails("load u a.csv b.csv --wide v=s* --labels labels", &["b.csv", "another order"]);
     space.load("k,s3,s1\nC,300,100\n", "--wide value=s* --missing zero");
     assert_eq!(space.rows("SELECT sum(value) FROM t"), "111.0;22.0;333.0");
 }

@@ -132,6 +132,11 @@ fn sql_past_a_limit_is_refused_and_sql_within_it_runs() {
         &format!("SELECT {}1{}", "(".repeat(5_000), ")".repeat(5_000)),
         "nests too deeply",
     );
+    let doubling = (1..40).map(|n| format!(", a{n} AS (FROM a{0} UNION ALL FROM a{0})", n - 1));
+    server.refuses(
+        &format!("WITH a0 AS (SELECT 1){} FROM a39", doubling.collect::<String>()),
+        "each WITH",
+    );
     assert_eq!(server.post(&chain("+1", 250)).1["rows"], json!([[251]]));
     assert_eq!(server.post(&chain(" UNION SELECT 1", 100)).1["rows"], json!([[1]]));
     let list = format!("SELECT 5 IN (0{})", ",-1".repeat(11_000));

@@ -141,3 +141,33 @@ fn a_key_is_fixed_until_the_table_is_dropped() {
     assert_eq!(space.load("a,c\n1,x\n", "--key a"), "1 added, 0 changed, 0 removed, 0 unchanged");
     assert_eq!(space.rows("FROM t"), "1,x");
 }
+
+#[test]
+fn where_compares_in_a_columns_real_type_despite_the_words_that_it_leaves_out() {
+    let file = "id,day,x,y\n1,02/03/2026,9,1.5\n2,13/03/2026,10,20\n10,02/04/2026,30,4\nTotal,all,sum,N/A\n";
+    for (condition, ids) in [
+        ("day < '2026-03-10' AND id <> 'Total'", "1"),
+        ("day <> 'all' AND day = '2026-04-02'", "10"),
+        ("id NOT LIKE 'T%' AND x > y", "1 / 10"),
+        ("y > 2 AND y <> 'N/A'", "2 / 10"),
+        ("id <> 'Total' AND id > 2", "10"),
+    ] {
+        let space = Workspace::new();
+        space.load(file, &format!("--where \"{condition}\""));
+        assert_eq!(space.rows("SELECT id FROM t"), ids, "{condition}");
+    }
+    let space = Workspace::new();
+    space.refuses(file, "--where \"day < '2026-03-10'\"", &["line 5, column `day`", "`all`"]);
+    space.refuses(file, "--where \"x > 2\"", &["line 5, column `x`", "x <> 'N/A' AND"]);
+}
+
+#[test]
+fn a_leading_zero_is_not_lost_unasked() {
+    let space = Workspace::new();
+    space.load("id,x\n1,1\n", "--key id");
+    space.refuses("id,x\n001,5\n", "", &["line 2, column `id`", "--type id=int"]);
+    assert_eq!(
+        space.load("id,x\n001,5\n", "--type id=int"),
+        "0 added, 1 changed, 0 removed, 0 unchanged"
+    );
+}

@@ -70,11 +70,14 @@ impl Lineup {
             };
             if let Some((row, found)) = present().find(|&(_, found)| found != arrived.length) {
                 let misfit = Misfit::Length { found, expected: arrived.length };
-                let other = match arrived.labels {
-                    Some(_) => "the list of labels".to_owned(),
-                    None => self.written[&id].place.beside(&rows.file),
+                let (other, remedy) = match arrived.labels {
+                    Some(_) => (
+                        "the file of --labels".to_owned(),
+                        "give it one label for each value, and no header",
+                    ),
+                    None => (self.written[&id].place.beside(&rows.file), SAME_IN_A_LOAD),
                 };
-                return Err(error(row, format!("{}; {SAME_IN_A_LOAD}", misfit.against(&other))));
+                return Err(error(row, format!("{}; {remedy}", misfit.against(&other))));
             }
             if let Some(order) = order {
                 rows.columns[id] = reorder(vectors, rows.numbers.len(), &order)?;

@@ -241,12 +241,13 @@ fn check_is_title(source: &Source, column: usize) -> Result<()> {
     let Some(candidate) = own.get(column).filter(|own| own.declared.is_none()) else {
         return Ok(());
     };
+    // A row such as `a,1;2;3` may have been cut at the vector's separators.
+    let ends_like_data =
+        |c: &SourceColumn| c.title.rsplit([',', '\t', '|']).take(1).all(looks_like_data);
     let is_digits = candidate.title.bytes().all(|byte| byte.is_ascii_digit());
-    if looks_like_data(&candidate.title)
-        && (!is_digits || own.iter().all(|c| looks_like_data(&c.title)))
-    {
+    if looks_like_data(&candidate.title) && (!is_digits || own.iter().all(ends_like_data)) {
         let problem = format!(
-            "{} looks like a value, not a column's name; add a header as the first line, \
+            "{} looks like a value, not a column's name; make the header the first line, \
              or gather columns of scenarios with --wide",
             quoted(&candidate.title)
         );

@@ -15,7 +15,7 @@ use arrow::array::{ArrayRef, BooleanArray, StringArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
 use arrow::datatypes::DataType;
-use cellcube_cube::Place;
+use cellcube_cube::{Place, column_name};
 use tempfile::NamedTempFile;
 
 use self::dialect::Dialect;
@@ -60,6 +60,9 @@ impl Source {
     pub fn open(path: &Path, options: &LoadOptions) -> Result<Self> {
         let name = path.display().to_string();
         let unreadable = LoadError::reading(&name);
+        if path.is_dir() {
+            return Err(invalid!("{name} is a folder; name the files in it, as in {name}/*.csv"));
+        }
         let mut file = File::open(path).map_err(&unreadable)?;
         let mut copy = None;
         if !file.metadata().map_err(&unreadable)?.is_file() {
@@ -74,7 +77,7 @@ impl Source {
         (&file).take(4).read_to_end(&mut magic).and_then(|_| file.rewind()).map_err(&unreadable)?;
 
         let mut place = Place { file: name.as_str().into(), unit: "row", number: 0 };
-        let (mut columns, dialect, notes) = if magic == b"PAR1" {
+        let (mut columns, dialect, mut notes) = if magic == b"PAR1" {
             (parquet::columns(file, &name)?, None, Vec::new())
         } else {
             place.unit = "line";
@@ -83,9 +86,9 @@ impl Source {
             let column = |title: &String| SourceColumn { title: title.clone(), declared: None };
             let columns = dialect.titles.iter().map(column).collect();
             let mut notes = Vec::from_iter(dialect.title_note(&name));
-            if ends_in_a_digit(file).map_err(&unreadable)? {
+            if ends_inside_a_value(file).map_err(&unreadable)? {
                 notes.push(format!(
-                    "{name} does not end with a line break; if it was cut off, its last number is incomplete"
+                    "{name} does not end with a line break; if it was cut off, its last value is incomplete"
                 ));
             }
             (columns, Some(dialect), notes)
@@ -98,6 +101,16 @@ impl Source {
                 &mut columns,
                 SourceColumn { title: title.trim().to_owned(), declared: None },
             );
+        }
+        let folders =
+            Path::new(&name).parent().into_iter().flatten().filter_map(|part| part.to_str());
+        for (column, value) in folders.filter_map(|folder| folder.split_once('=')) {
+            if columns.iter().all(|own| column_name(&own.title) != column_name(column)) {
+                notes.push(format!(
+                    "{name}: a folder's name is not read as a column; load each such folder by itself, \
+                     with --set {column}={value}"
+                ));
+            }
         }
         let constants = options.set.iter().map(|(_, value)| value.clone()).collect();
         Ok(Self { place, bytes, columns, notes, path, dialect, constants, _copy: copy })
@@ -143,11 +156,11 @@ impl Source {
 }
 
 /// A file that is cut off inside its last number is well formed, and this is the only sign.
-fn ends_in_a_digit(mut file: File) -> io::Result<bool> {
+fn ends_inside_a_value(mut file: File) -> io::Result<bool> {
     let mut last = [0];
     file.seek(SeekFrom::End(-1))?;
     file.read_exact(&mut last)?;
-    Ok(last[0].is_ascii_digit() || last[0] == b'.')
+    Ok(last[0].is_ascii_digit() || b".,;|-".contains(&last[0]))
 }
 
 impl Chunk {

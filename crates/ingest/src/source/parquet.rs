@@ -5,18 +5,26 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray};
+use arrow::array::{ArrayRef, AsArray, NullArray, StringArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type;
+use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
+use parquet::schema::types::TypePtr;
+use uuid::Uuid;
 
 use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, SourceColumn};
 use crate::{LoadError, Result};
 
+const UUID_BYTES: i32 = 16;
+
 pub(super) fn columns(file: File, name: &str) -> Result<Vec<SourceColumn>> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(file).map_err(|e| damaged(name, e))?;
+    let reader = open(file).map_err(|e| damaged(name, e))?;
     let column = |field: &FieldRef| SourceColumn {
         title: field.name().trim().to_owned(),
         declared: Some(plain(field.data_type())),
@@ -32,7 +40,7 @@ pub(super) fn read(
     visit: &mut dyn FnMut(Chunk) -> Result<()>,
 ) -> Result<()> {
     let file = File::open(path).map_err(LoadError::reading(name))?;
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(|e| damaged(name, e))?;
+    let builder = open(file).map_err(|e| damaged(name, e))?;
     let roots = (0..wanted.len()).filter(|&column| wanted[column]);
     let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
     // Values are counted, and not bytes: repeated ones take next to no room in the file.
@@ -52,7 +60,7 @@ pub(super) fn read(
         let batch = batch.map_err(|e| damaged(name, e))?;
         let mut read = batch.columns().iter();
         let column = |&wanted: &bool| match wanted.then(|| read.next()).flatten() {
-            Some(array) => Ok(cast(array, &plain(array.data_type()))?),
+            Some(array) => to_plain(array),
             None => Ok(Arc::new(NullArray::new(batch.num_rows())) as ArrayRef),
         };
         let columns = wanted.iter().map(column).collect::<Result<_>>()?;
@@ -67,12 +75,41 @@ pub(super) fn read(
     Ok(())
 }
 
+/// Old INT96 times are read in microseconds: in nanoseconds, those after 2262 would wrap around.
+fn open(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>, ParquetError> {
+    let metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+    let roots = metadata.parquet_schema().root_schema().get_fields();
+    let field = |(field, root): (&FieldRef, &TypePtr)| match field.data_type() {
+        DataType::Timestamp(_, zone) if root.get_physical_type() == Type::INT96 => {
+            let micros = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+            Arc::new(field.as_ref().clone().with_data_type(micros))
+        }
+        _ => field.clone(),
+    };
+    let fields: Fields = metadata.schema().fields().iter().zip(roots).map(field).collect();
+    if fields == *metadata.schema().fields() {
+        return Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata));
+    }
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)
+}
+
+fn to_plain(array: &ArrayRef) -> Result<ArrayRef> {
+    if let Some(ids) =
+        array.as_fixed_size_binary_opt().filter(|ids| ids.value_length() == UUID_BYTES)
+    {
+        let text = |bytes: Option<&[u8]>| Some(Uuid::from_slice(bytes?).ok()?.to_string());
+        return Ok(Arc::new(ids.iter().map(text).collect::<StringArray>()));
+    }
+    Ok(cast(array, &plain(array.data_type()))?)
+}
+
 /// One type for each of the families that differ only in their layout in memory.
 fn plain(data_type: &DataType) -> DataType {
     use DataType::*;
     match data_type {
         Dictionary(_, values) => plain(values),
-        LargeUtf8 | Utf8View => Utf8,
+        LargeUtf8 | Utf8View | FixedSizeBinary(UUID_BYTES) => Utf8,
         List(item) | LargeList(item) | FixedSizeList(item, _) => {
             DataType::new_list(plain(item.data_type()), true)
         }

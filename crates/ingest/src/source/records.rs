@@ -16,6 +16,7 @@ const MAX_FIELDS: usize = 1 << 20;
 pub(super) struct Records {
     input: BufReader<File>,
     parser: Reader,
+    delimiter: u8,
     place: Place,
     lines: Lines,
     text: Vec<u8>,
@@ -61,6 +62,35 @@ impl Lines {
     }
 }
 
+/// Watches for text after a closing quote. The parser lets that pass, and so would let one stray
+/// quote swallow every row up to the next.
+#[derive(Clone, Copy, PartialEq)]
+enum Quoting {
+    FieldStart,
+    Plain,
+    Quoted,
+    Closed,
+    Broken,
+}
+
+impl Quoting {
+    fn after(self, bytes: &[u8], delimiter: u8) -> Self {
+        let step = |state, &byte: &u8| match (state, byte) {
+            (Self::Broken, _) => Self::Broken,
+            (Self::Quoted, b'"') => Self::Closed,
+            (Self::Quoted, _) | (Self::FieldStart | Self::Closed, b'"') => Self::Quoted,
+            (_, b'\r' | b'\n') => Self::FieldStart,
+            _ if byte == delimiter => Self::FieldStart,
+            (Self::Closed, b' ') => Self::Closed,
+            (Self::Closed, _) => Self::Broken,
+            _ => Self::Plain,
+        };
+        // With no quote about, the last byte alone decides.
+        let quiet = self != Self::Closed && memchr::memchr(b'"', bytes).is_none();
+        bytes[if quiet { bytes.len().saturating_sub(1) } else { 0 }..].iter().fold(self, step)
+    }
+}
+
 impl Records {
     pub fn open(path: &Path, place: &Place, delimiter: u8) -> Result<Self> {
         let file = File::open(path).map_err(LoadError::reading(&place.file))?;
@@ -68,6 +98,7 @@ impl Records {
             input: BufReader::with_capacity(256 << 10, file),
             // The parser drops a byte-order mark itself.
             parser: ReaderBuilder::new().delimiter(delimiter).build(),
+            delimiter,
             place: place.clone(),
             lines: Lines::default(),
             text: vec![0; 1024],
@@ -76,7 +107,7 @@ impl Records {
     }
 
     pub fn next(&mut self) -> Result<Option<Record<'_>>> {
-        let (mut line, mut bytes, mut fields) = (None, 0, 0);
+        let (mut line, mut bytes, mut fields, mut quoting) = (None, 0, 0, Quoting::FieldStart);
         loop {
             let buffer = self.input.fill_buf().map_err(LoadError::reading(&self.place.file))?;
             let (at_end, blank) = (buffer.is_empty(), |byte: &&u8| matches!(byte, b'\r' | b'\n'));
@@ -98,10 +129,19 @@ impl Records {
                 self.parser.read_record(input, &mut self.text[bytes..], &mut self.ends[fields..]);
             (bytes, fields) = (bytes + written, fields + ended);
             if !at_end {
-                self.lines.pass(&buffer[..read]);
+                let passed = &buffer[..read];
+                let unmarked =
+                    passed.strip_prefix("\u{feff}".as_bytes()).filter(|_| self.lines.bytes == 0);
+                quoting = quoting.after(unmarked.unwrap_or(passed), self.delimiter);
+                self.lines.pass(passed);
                 self.input.consume(read);
             }
             match result {
+                _ if quoting == Quoting::Broken => {
+                    return error(
+                        "a quote is out of place, or never closed; a field that opens with one must end with one, and any inside it must be doubled",
+                    );
+                }
                 ReadRecordResult::InputEmpty if at_end && bytes + fields == 0 => return Ok(None),
                 ReadRecordResult::InputEmpty if at_end => {
                     return error(

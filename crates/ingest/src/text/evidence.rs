@@ -36,6 +36,8 @@ pub(crate) struct Evidence {
     fraction_if_comma: bool,
     short_years: bool,
     first_word: Option<(u64, String)>,
+    /// The first of the digits with a leading zero, and its line.
+    pub first_code: Option<(u64, String)>,
     pub votes: Votes,
 }
 
@@ -86,6 +88,9 @@ impl Evidence {
                 None if is_missing_word(text) || text.starts_with('#') => self.missing_words += 1,
                 None => self.word(text, line),
             };
+        }
+        if self.first_code.is_none() && is_code(text) {
+            self.first_code = Some((line, quoted(text)));
         }
         if self.number(text) || self.moment(text) {
             return;
@@ -220,6 +225,12 @@ impl Evidence {
     /// Whether every value is of the type found.
     pub fn is_pure(&self) -> bool {
         [self.numbers(), self.moments(), self.booleans, self.vectors].contains(&self.values())
+    }
+
+    /// The type of some of the values, where others are of another.
+    pub fn hidden_kind(&self) -> Option<ColumnType> {
+        let typed = Self { words: 0, codes: 0, missing_words: 0, ..self.clone() };
+        typed.kind().filter(|_| !self.is_pure())
     }
 
     /// What a user may not expect of a column that is loaded as `kind`.

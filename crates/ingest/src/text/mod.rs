@@ -49,5 +49,8 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
 
 /// Whether a cell of a supposed header looks more like data.
 pub(crate) fn looks_like_data(text: &str) -> bool {
-    plain_number(text.trim(), None) != Err(Unread::Foreign) || looks_like_vector(text.trim())
+    let text = text.trim();
+    plain_number(text, None) != Err(Unread::Foreign)
+        || moment(text, None) != Err(Unread::Foreign)
+        || looks_like_vector(text)
 }

@@ -134,7 +134,13 @@ impl AggregateUDFImpl for Folding {
             match self.route(given) {
                 Ok(Route::Vector(element)) => list_type(element),
                 Ok(Route::Number(element)) => element_type(element),
-                _ => given.clone(),
+                _ => match *given {
+                    // DataFusion's sum wraps, and this leaves it room for 10^10 rows.
+                    DataType::Decimal128(precision @ 29.., scale) => {
+                        DataType::Decimal256(precision, scale)
+                    }
+                    _ => given.clone(),
+                },
             }
         };
         Ok(given.iter().map(coerce).collect())

@@ -8,9 +8,10 @@ use cellcube_cube::vectors::{VectorsBuilder, element_type, list_type};
 use cellcube_vector::{Cpu, Element, Operand, Operator, Transform, VectorError};
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
+    self, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
 };
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -82,19 +83,41 @@ impl Arithmetic {
         }
     }
 
-    fn on_integers(&self, sides: &[ColumnarValue]) -> Result<ColumnarValue> {
-        let kernel = match self.operator {
-            Some(Operator::Add) => numeric::add,
-            Some(Operator::Multiply) => numeric::mul,
-            _ => numeric::sub,
-        };
-        let checked = |left: &dyn Datum, right: &dyn Datum| {
-            kernel(left, right).map_err(|_| ArrowError::ExternalError(VectorError::Overflow.into()))
-        };
-        match sides {
-            [left, right] => apply(left, right, checked),
-            _ => apply(&ColumnarValue::Scalar(0_i64.into()), &sides[0], checked),
+    /// `None` unless all are plain numbers, and one is no integer. The planner took them all for
+    /// integers, as it does a `CASE` or a `UNION` that begins with one.
+    fn as_builtin(&self, types: &[DataType]) -> Option<Result<(Vec<DataType>, DataType)>> {
+        if types.iter().any(DataType::is_list) || types.iter().all(DataType::is_integer) {
+            return None;
         }
+        let operator = match self.operator {
+            Some(Operator::Multiply) => logical_expr::Operator::Multiply,
+            Some(_) => logical_expr::Operator::Plus,
+            None => return Some(Ok((types.to_vec(), types[0].clone()))),
+        };
+        let coercer = BinaryTypeCoercer::new(&types[0], &operator, &types[1]);
+        Some(
+            coercer
+                .get_input_types()
+                .and_then(|(a, b)| Ok((vec![a, b], coercer.get_result_type()?))),
+        )
+    }
+
+    fn on_numbers(&self, sides: &[ColumnarValue]) -> Result<ColumnarValue> {
+        let checked = |left: &dyn Datum, right: &dyn Datum| {
+            let result = match self.operator {
+                Some(Operator::Add) => numeric::add(left, right),
+                Some(Operator::Multiply) => numeric::mul(left, right),
+                Some(_) => numeric::sub(left, right),
+                None => numeric::neg(left.get().0),
+            };
+            result.map_err(|error| match error {
+                ArrowError::ArithmeticOverflow(_) => {
+                    ArrowError::ExternalError(VectorError::Overflow.into())
+                }
+                other => other,
+            })
+        };
+        apply(&sides[0], &sides[sides.len() - 1], checked)
     }
 }
 
@@ -114,10 +137,16 @@ impl ScalarUDFImpl for Arithmetic {
     }
 
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
+        if let Some(types) = self.as_builtin(given) {
+            return Ok(types?.0);
+        }
         Ok(given.iter().map(|side| operand_type(side).unwrap_or(side.clone())).collect())
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        if let Some(types) = self.as_builtin(types) {
+            return Ok(types?.1);
+        }
         let whole = |side: &DataType| {
             vector_element(side).or(number_element(side)).is_some_and(Element::is_integer)
         };
@@ -129,7 +158,7 @@ impl ScalarUDFImpl for Arithmetic {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let Some(element) = vector_element(call.return_type()) else {
-            return self.on_integers(&call.args);
+            return self.on_numbers(&call.args);
         };
         let arguments = Arguments::new(&call)?;
         let sides = arguments.each.iter().map(|side| {

@@ -1,8 +1,9 @@
 //! Refuses, quickly, a query that would exhaust the stack or take the planner minutes.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Select, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{Expr, Query, Select, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -13,7 +14,8 @@ pub const MAX_SQL_BYTES: usize = 256 << 10;
 /// The parser bounds brackets, but `a + a + ...` deepens its tree without any.
 const MAX_OPERATORS: usize = 10_000;
 const MAX_DEPTH: usize = 256;
-const MAX_SOURCES: usize = 256;
+/// A `WITH` query is planned again wherever it is used, so its sources count each time.
+const MAX_SOURCES: usize = 512;
 
 pub(crate) fn too_deep() -> String {
     format!(
@@ -57,16 +59,23 @@ pub(super) fn check_tree(tree: &impl Visit) -> Result<(), QueryError> {
 struct Size {
     depth: usize,
     sources: usize,
+    /// For each query that is being visited, the sources before it.
+    starts: Vec<usize>,
+    /// The name that a `WITH` gives to the query at an address.
+    names: HashMap<usize, String>,
+    /// The sources of the queries that have these names.
+    named_sources: HashMap<String, usize>,
 }
 
 impl Size {
-    fn add_source(&mut self) -> ControlFlow<String> {
-        self.sources += 1;
+    fn add_sources(&mut self, count: usize) -> ControlFlow<String> {
+        self.sources += count;
         if self.sources <= MAX_SOURCES {
             return ControlFlow::Continue(());
         }
         ControlFlow::Break(format!(
-            "the SQL has over {MAX_SOURCES} SELECTs and tables; split it, or use GROUP BY"
+            "the SQL has over {MAX_SOURCES} SELECTs and tables, counting each WITH \
+             wherever it is used; split it, or use GROUP BY"
         ))
     }
 }
@@ -88,11 +97,35 @@ impl Visitor for Size {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, _: &Select) -> ControlFlow<String> {
-        self.add_source()
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
+        self.starts.push(self.sources);
+        for named in query.with.iter().flat_map(|with| &with.cte_tables) {
+            self.names.insert(address(&named.query), named.alias.name.value.to_lowercase());
+        }
+        ControlFlow::Continue(())
     }
 
-    fn pre_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<String> {
-        self.add_source()
+    fn post_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
+        let sources = self.sources - self.starts.pop().unwrap_or(0);
+        if let Some(name) = self.names.remove(&address(query)) {
+            let known = self.named_sources.entry(name).or_default();
+            *known = sources.max(*known);
+        }
+        ControlFlow::Continue(())
     }
+
+    fn pre_visit_select(&mut self, _: &Select) -> ControlFlow<String> {
+        self.add_sources(1)
+    }
+
+    fn pre_visit_table_factor(&mut self, source: &TableFactor) -> ControlFlow<String> {
+        let TableFactor::Table { name, .. } = source else { return self.add_sources(1) };
+        let name =
+            name.0.last().and_then(|part| part.as_ident()).map(|name| name.value.to_lowercase());
+        self.add_sources(name.and_then(|name| self.named_sources.get(&name).copied()).unwrap_or(1))
+    }
+}
+
+fn address(query: &Query) -> usize {
+    std::ptr::from_ref(query).addr()
 }

@@ -29,15 +29,31 @@ pub(crate) fn parse_query(text: &str) -> Result<Statement, QueryError> {
     Ok(statement)
 }
 
-pub(crate) fn parse_condition(text: &str, schema: &Schema) -> Result<ExprWithAlias, QueryError> {
+fn read_condition(text: &str) -> Result<Expr, QueryError> {
     limits::check_text(text)?;
-    let ExprWithAlias { mut expr, alias } =
-        DFParserBuilder::new(text).build()?.parse_into_expr()?;
+    let ExprWithAlias { expr, alias } = DFParserBuilder::new(text).build()?.parse_into_expr()?;
     if let Some(word) = alias {
         let problem = format!("`{word}` is out of place; put a name with spaces in double quotes");
         return Err(QueryError::Invalid(problem));
     }
     limits::check_tree(&expr)?;
+    Ok(expr)
+}
+
+pub(crate) fn split_condition(text: &str) -> Result<Vec<String>, QueryError> {
+    let (mut parts, mut rest) = (Vec::new(), vec![read_condition(text)?]);
+    while let Some(expr) = rest.pop() {
+        match expr {
+            Expr::BinaryOp { left, op: BinaryOperator::And, right } => rest.extend([*right, *left]),
+            Expr::Nested(inner) => rest.push(*inner),
+            part => parts.push(part.to_string()),
+        }
+    }
+    Ok(parts)
+}
+
+pub(crate) fn parse_condition(text: &str, schema: &Schema) -> Result<ExprWithAlias, QueryError> {
+    let mut expr = read_condition(text)?;
     let _ = visit_expressions_mut(&mut expr, |expr| {
         if let Expr::Identifier(title) = expr
             && let Ok(field) = schema.field_with_name(&column_name(&title.value))

@@ -1,0 +1,46 @@
+//! Refuses comparisons that DataFusion would run, but not as their author means.
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+
+/// With its quotes forgotten, `2026-03-02` is the number 2021, and would count days from 1970.
+#[derive(Debug)]
+pub(crate) struct DatesAreNotNumbers;
+
+impl FunctionRewrite for DatesAreNotNumbers {
+    fn name(&self) -> &str {
+        "dates_are_not_numbers"
+    }
+
+    fn rewrite(
+        &self,
+        expr: Expr,
+        schema: &DFSchema,
+        _: &ConfigOptions,
+    ) -> Result<Transformed<Expr>> {
+        use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+        const COMPARISONS: [Operator; 8] =
+            [Eq, NotEq, Lt, LtEq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom];
+        let compared: Vec<&Expr> = match &expr {
+            Expr::BinaryExpr(both) if COMPARISONS.contains(&both.op) => {
+                vec![&both.left, &both.right]
+            }
+            Expr::Between(range) => vec![&range.expr, &range.low, &range.high],
+            Expr::InList(test) => test.list.iter().chain([&*test.expr]).collect(),
+            _ => Vec::new(),
+        };
+        let types: Vec<_> = compared.iter().filter_map(|side| side.get_type(schema).ok()).collect();
+        let is_moment =
+            |side: &DataType| matches!(side, DataType::Date32 | DataType::Timestamp(..));
+        if types.iter().any(is_moment) && types.iter().any(DataType::is_numeric) {
+            return plan_err!(
+                "a date is compared with a number; write it in quotes, as '2026-03-02'"
+            );
+        }
+        Ok(Transformed::no(expr))
+    }
+}
