@@ -8,18 +8,20 @@ use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use super::checkpoint::{Checkpointer, LOG_BYTES};
 use crate::FORMAT;
 use crate::backend::Result;
 use crate::error::StoreError;
 
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"cube");
 /// Several rows with 500 scenarios fit on a page, with no overflow pages to chase.
-const PAGE_BYTES: u32 = 32 << 10;
+pub(super) const PAGE_BYTES: u32 = 32 << 10;
 const LOCK_WAIT_MILLIS: i32 = 120_000;
 const IDLE_CONNECTIONS: usize = 16;
 
 pub struct Sqlite {
     pub(super) path: PathBuf,
+    checkpointer: Checkpointer,
     idle: Mutex<Vec<Connection>>,
 }
 
@@ -29,7 +31,7 @@ impl Sqlite {
         if !path.try_exists().map_err(StoreError::io(path))? {
             return Ok(None);
         }
-        let database = Self { path: path.to_owned(), idle: Mutex::default() };
+        let database = Self { path: path.to_owned(), checkpointer: Checkpointer::default(), idle: Mutex::default() };
         let unmerged = path.with_extension("sqlite-wal").metadata().is_ok_and(|wal| wal.len() > 0);
         let (application, format, tables): (u32, u32, u32) = database.with(|connection| {
             let header = connection.query_row(
@@ -98,6 +100,12 @@ impl Pooled<'_> {
     pub fn run<T>(&self, job: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         job(self).map_err(|error| explain(&self.database.path, error))
     }
+
+    pub fn commit(&self) -> Result<()> {
+        self.run(|connection| connection.execute_batch("COMMIT"))?;
+        self.database.checkpointer.after_commit(self, &self.database.path);
+        Ok(())
+    }
 }
 
 impl Deref for Pooled<'_> {
@@ -119,7 +127,7 @@ impl Drop for Pooled<'_> {
     }
 }
 
-fn connect(path: &Path, extra: OpenFlags) -> rusqlite::Result<Connection> {
+pub(super) fn connect(path: &Path, extra: OpenFlags) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | extra;
     // The bundled SQLite would read a relative path that starts with `file:` as a URI.
     let mut connection = Connection::open_with_flags(Path::new(".").join(path), flags)?;
@@ -129,7 +137,8 @@ fn connect(path: &Path, extra: OpenFlags) -> rusqlite::Result<Connection> {
         tries < LOCK_WAIT_MILLIS
     }))?;
     // `fullfsync` makes a sync reach the disk on macOS, and does nothing elsewhere.
-    connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 67108864")?;
+    connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 0")?;
+    connection.pragma_update(None, "journal_size_limit", LOG_BYTES + LOG_BYTES / 4)?;
     Ok(connection)
 }
 

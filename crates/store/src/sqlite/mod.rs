@@ -1,5 +1,6 @@
 //! The embedded backend: one SQLite file in WAL mode, which several processes may share.
 
+mod checkpoint;
 mod connection;
 mod hold;
 mod transaction;

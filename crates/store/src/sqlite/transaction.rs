@@ -118,6 +118,6 @@ impl Transaction for Write<'_> {
     }
 
     fn commit(self: Box<Self>) -> Result<()> {
-        self.connection.run(|connection| connection.execute_batch("COMMIT"))
+        self.connection.commit()
     }
 }
