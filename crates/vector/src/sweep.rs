@@ -5,7 +5,7 @@ use crate::element::{Element, Scalar, view};
 use crate::error::VectorError;
 use crate::total::{Fold, Weights};
 
-/// Rows read side by side. One stream alone cannot keep a core's loads from memory in flight.
+/// Scattered rows are read side by side: one alone cannot keep a core's loads in flight.
 const STREAMS: usize = 8;
 /// Where rows are read one at a time, the one this far ahead is fetched meanwhile.
 const ROWS_AHEAD: usize = 2;
@@ -90,7 +90,10 @@ fn sweep<T: Scalar>(
     step: impl Fn(f64, f64) -> f64 + Copy,
 ) {
     let mut first = 0;
-    if let Targets::One(out) = &mut targets {
+    let span_bytes =
+        |last: &&[u8]| last.as_ptr_range().end.addr().wrapping_sub(rows[0].as_ptr().addr());
+    let adjacent = rows.last().is_some_and(|last| span_bytes(last) == rows.len() * last.len());
+    if let (Targets::One(out), false) = (&mut targets, adjacent) {
         while first + STREAMS <= rows.len() {
             sweep_streams::<T, STREAMS>(out, rows, first, weights, step);
             first += STREAMS;
