@@ -31,7 +31,11 @@ impl Sqlite {
         if !path.try_exists().map_err(StoreError::io(path))? {
             return Ok(None);
         }
-        let database = Self { path: path.to_owned(), checkpointer: Checkpointer::default(), idle: Mutex::default() };
+        let database = Self {
+            path: path.to_owned(),
+            checkpointer: Checkpointer::default(),
+            idle: Mutex::default(),
+        };
         let unmerged = path.with_extension("sqlite-wal").metadata().is_ok_and(|wal| wal.len() > 0);
         let (application, format, tables): (u32, u32, u32) = database.with(|connection| {
             let header = connection.query_row(
