@@ -14,16 +14,21 @@ pub struct Answer<'a> {
     database: &'a Database,
     schema: SchemaRef,
     version: String,
+    warnings: Vec<String>,
     /// `None` after the end, or an error.
     batches: Option<BoxStream<'static, Result<RecordBatch, QueryError>>>,
 }
 
 impl<'a> Answer<'a> {
-    pub(crate) fn start(database: &'a Database, query: &str) -> Result<Self, Error> {
+    pub(crate) fn start(
+        database: &'a Database,
+        query: &str,
+        at: Option<String>,
+    ) -> Result<Self, Error> {
         let (engine, query) = (database.internals().0.clone(), query.to_owned());
-        let cellcube_query::Answer { schema, version, batches } =
-            run(database, async move { engine.query(&query).await })??;
-        Ok(Self { database, schema, version, batches: Some(batches) })
+        let cellcube_query::Answer { schema, version, warnings, batches } =
+            run(database, async move { engine.query(&query, at).await })??;
+        Ok(Self { database, schema, version, warnings, batches: Some(batches) })
     }
 
     /// The columns of every batch.
@@ -34,6 +39,11 @@ impl<'a> Answer<'a> {
     /// Names the state of the store that the query reads.
     pub fn version(&self) -> &str {
         &self.version
+    }
+
+    /// What whoever reads the rows must be told, such as that a table leaves some out.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cellcube_cube::{Cube, table_name};
-use cellcube_ingest::{LoadOptions, Progress};
+use cellcube_ingest::{Deletion, Input, LoadOptions, Progress, Report};
 use cellcube_query::Engine;
 use cellcube_store::{Counts, Store};
 use tokio::runtime::{Handle, Runtime};
@@ -19,10 +19,12 @@ pub struct Database {
     runtime: Option<Runtime>,
 }
 
-/// What a load did.
+/// What a load, a delete or a revert did.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LoadReport {
+    /// The table's name, in lower case.
+    pub table: String,
     /// Names the state of the store just after the load.
     pub version: String,
     /// Rows with a new key, or all rows if the table has no key.
@@ -31,10 +33,17 @@ pub struct LoadReport {
     pub changed: u64,
     /// Rows that were there already, exactly so.
     pub unchanged: u64,
-    /// Stored rows that [`LoadOptions::replace`] took away.
+    /// Stored rows that it took away.
     pub removed: u64,
     /// Warnings, none of which stopped the load.
     pub notes: Vec<String>,
+}
+
+impl LoadReport {
+    pub(crate) fn new(Report { table, version, counts, notes }: Report) -> Self {
+        let Counts { added, changed, unchanged, removed } = counts;
+        Self { table, version, added, changed, unchanged, removed, notes }
+    }
 }
 
 impl Database {
@@ -53,7 +62,7 @@ impl Database {
         Ok(Self { engine, runtime: Some(cellcube_query::runtime()?) })
     }
 
-    /// Loads CSV or Parquet files, all or nothing, making the table if need be. When it returns,
+    /// Loads files as `cellcube load` does, all or nothing, making the table if need be. When it returns,
     /// the load is on disk and every later query sees it.
     pub fn load(
         &self,
@@ -73,31 +82,43 @@ impl Database {
         options: &LoadOptions,
         progress: Progress<'_>,
     ) -> Result<LoadReport, Error> {
-        let report = cellcube_ingest::load(&self.engine, table, files, options, progress)?;
-        let Counts { added, changed, unchanged, removed } = report.counts;
-        Ok(LoadReport {
-            version: report.version,
-            added,
-            changed,
-            unchanged,
-            removed,
-            notes: report.notes,
-        })
+        let inputs = files.iter().map(|path| Input::of_path(path)).collect::<Result<_, _>>()?;
+        Ok(LoadReport::new(cellcube_ingest::load(&self.engine, table, inputs, options, progress)?))
+    }
+
+    /// Removes rows of a loaded table, all or nothing. The message is kept with the commit.
+    pub fn delete(
+        &self,
+        table: &str,
+        rows: &Deletion,
+        message: Option<&str>,
+    ) -> Result<LoadReport, Error> {
+        Ok(LoadReport::new(cellcube_ingest::delete(
+            &self.engine,
+            table,
+            rows,
+            message.map(str::to_owned),
+        )?))
     }
 
     /// Starts a query, which reads one version of the store however long it runs.
     pub fn sql(&self, query: &str) -> Result<Answer<'_>, Error> {
-        Answer::start(self, query)
+        Answer::start(self, query, None)
     }
 
     /// The names of the tables, in order.
     pub fn tables(&self) -> Result<Vec<String>, Error> {
-        Ok(self.engine.cube().outline()?.tables.keys().cloned().collect())
+        Ok(self.cube().outline()?.tables.keys().cloned().collect())
     }
 
     /// Removes a table, and gives the version without it. Its name is then free for a new one.
     pub fn drop_table(&self, table: &str) -> Result<String, Error> {
-        Ok(self.engine.cube().drop_table(&table_name(table)?)?.to_string())
+        Ok(self.cube().drop_table(&table_name(table)?)?.to_string())
+    }
+
+    #[doc(hidden)]
+    pub fn cube(&self) -> &Arc<Cube> {
+        self.engine.cube()
     }
 
     #[doc(hidden)]

@@ -12,7 +12,10 @@ pub enum Error {
     /// The request or its files must be mended. Nothing was changed.
     #[error("{0}")]
     Invalid(String),
-    /// Another process got in the way. Nothing was changed, and the call can be made again.
+    /// A cell's three keys already hold another body. Put a correction under a higher `ref_key`.
+    #[error("{0}")]
+    Taken(String),
+    /// Other work is in the way. Nothing was changed, and the call can be made again.
     #[error("{0}")]
     Conflict(String),
     /// The store or the machine needs attention.
@@ -23,8 +26,12 @@ pub enum Error {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Missing(_) | StoreError::Foreign(_) => Self::Invalid(error.to_string()),
-            StoreError::Aborted => Self::Conflict(error.to_string()),
+            StoreError::Invalid(_) | StoreError::Missing(_) | StoreError::Foreign(_) => {
+                Self::Invalid(error.to_string())
+            }
+            StoreError::Aborted | StoreError::StaleReceipt | StoreError::Busy { .. } => {
+                Self::Conflict(error.to_string())
+            }
             _ => Self::Failed(error.to_string()),
         }
     }
@@ -34,7 +41,7 @@ impl From<CubeError> for Error {
     fn from(error: CubeError) -> Self {
         match error {
             CubeError::Store(error) => error.into(),
-            CubeError::Conflict { .. } => Self::Conflict(error.to_string()),
+            CubeError::Conflict { .. } | CubeError::Filling(_) => Self::Conflict(error.to_string()),
             other => QueryError::from(other).into(),
         }
     }

@@ -21,12 +21,30 @@
 #![warn(missing_docs)]
 
 mod answer;
+mod backup;
+mod cells;
 mod database;
 mod error;
+mod model;
+mod past;
+mod trigger;
 
 pub use answer::Answer;
 /// The release of Arrow in which answers come.
 pub use arrow;
-pub use cellcube_ingest::{DateOrder, DecimalMark, LoadOptions, Missing};
+pub use cellcube_cube::cells::{Cell, HistoryPage, LogFilter, LogPage};
+pub use cellcube_cube::puts::PutResult;
+pub use cellcube_cube::{
+    Comparison, Found, IndexEntry, IndexStatus, Lookup, ParkedCell, TriggerStatus,
+};
+pub use cellcube_ingest::{DateOrder, DecimalMark, Deletion, LoadOptions, Missing};
+pub use cellcube_store::Outcome;
+pub use cells::{Put, PutReport};
 pub use database::{Database, LoadReport};
 pub use error::Error;
+pub use model::ApplyReport;
+pub use past::{Past, RevertOptions};
+/// The release of `serde_json` in which bodies come and go.
+pub use serde_json;
+pub use trigger::{Handled, Subscription};
+pub use uuid::Uuid;

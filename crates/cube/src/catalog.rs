@@ -1,21 +1,29 @@
-//! Which tables exist and what has been committed to them, replayed from the log.
+//! Which tables exist and what has been committed to them, the model and the tags, replayed from
+//! the log.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use cellcube_store::{AddedId, LogEntry, NewCell, RowKey, Store, TableChange, Version};
+use cellcube_store::{
+    AddedId, Cell, Commit, LogEntry, NewCell, RowKey, Store, TableChange, Version,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 use crate::codec::decode_keys;
+use crate::cube::Snapshot;
+use crate::model::{Declared, Model};
 use crate::schema::TableSchema;
+use crate::table::Misfit;
 use crate::{CubeError, Result};
 
-const TABLE_COLUMN: &str = "$table";
+pub(crate) const TABLE_COLUMN: &str = "$table";
 const SHAPE_COLUMN: &str = "$shape";
+const MODEL_COLUMN: &str = "$model";
+const TAG_COLUMN: &str = "$tag";
 /// Frozen: every table's id derives from it.
 const NAMESPACE: Uuid = Uuid::from_bytes(*b"cellcube.tables.");
 
@@ -33,7 +41,8 @@ pub struct Shape {
     pub labels: Option<Labels>,
 }
 
-/// All that is known of a table without reading its rows.
+/// All that is known of a table without reading its rows. Of a declared one that is only its
+/// schema: the rest is filled in as its cells are read.
 #[derive(Clone, Debug)]
 pub struct TableInfo {
     pub schema: Arc<TableSchema>,
@@ -44,10 +53,27 @@ pub struct TableInfo {
     pub updated: i64,
     /// The source of all its commits, if they share one.
     pub sole_source: Option<String>,
+    /// `None` for a loaded table.
+    pub declared: Option<Arc<Declared>>,
+    /// The rows that a declared table leaves out.
+    pub misfits: Arc<BTreeMap<RowKey, Misfit>>,
     pub(crate) last_commit: AddedId,
 }
 
 impl TableInfo {
+    fn new(schema: Arc<TableSchema>, declared: Option<Arc<Declared>>, commit: &Commit) -> Self {
+        Self {
+            schema,
+            slices: Arc::default(),
+            rows: 0,
+            updated: commit.time,
+            sole_source: Some(commit.source.clone()),
+            declared,
+            misfits: Arc::default(),
+            last_commit: commit.version.commit_number(),
+        }
+    }
+
     /// An array for each slicer, with a row for each of [`Self::slices`].
     pub fn slicer_values(&self) -> Result<Vec<ArrayRef>> {
         decode_keys(&self.schema, &self.schema.slicers, self.slices.keys())
@@ -66,21 +92,77 @@ struct ShapeBody {
     shapes: Option<Shapes>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct TagBody {
+    name: String,
+    /// `None` once the tag is removed.
+    version: Option<Version>,
+}
+
 #[derive(Default)]
 pub(crate) struct Catalog {
     pub version: Version,
     pub tables: Arc<BTreeMap<String, TableInfo>>,
+    pub model: Arc<Model>,
+    pub tags: BTreeMap<String, Version>,
+    /// The version at which a model first named each trigger.
+    pub trigger_starts: HashMap<String, Version>,
+    /// The number of each commit, in order.
+    commits: Vec<AddedId>,
     /// How often each name has been dropped, by the row key of its `$table` cells.
     drops: HashMap<RowKey, u32>,
+    /// These two are of every table that has ever been loaded.
+    schemas: BTreeMap<(Uuid, u32), Arc<TableSchema>>,
     history: HashMap<Uuid, Vec<(AddedId, TableChange)>>,
 }
 
 impl Catalog {
-    pub fn catch_up(&mut self, store: &Store) -> Result<()> {
-        let entries = store.log(&[TABLE_COLUMN, SHAPE_COLUMN], &self.version)?;
+    /// `until` must hold all that the catalog has read.
+    pub fn advance(&mut self, store: &Store, until: Version) -> Result<()> {
+        let columns = [TABLE_COLUMN, SHAPE_COLUMN, MODEL_COLUMN, TAG_COLUMN];
+        let entries = store.commits(&columns, &self.version, &until)?;
+        self.version = until;
         // A commit applied in part must not be built on, so a failure starts the replay afresh.
         let applied = entries.into_iter().try_for_each(|entry| self.apply(entry));
         applied.inspect_err(|_| *self = Self::default())
+    }
+
+    pub fn outline(&self) -> Snapshot {
+        Snapshot {
+            version: self.version.clone(),
+            tables: self.tables.clone(),
+            model: self.model.clone(),
+            loaded: HashMap::new(),
+            last_commit: self.last_commit(&self.version),
+            past: false,
+        }
+    }
+
+    /// The number of the last commit that a version holds.
+    pub fn last_commit(&self, at: &Version) -> AddedId {
+        let held = self.commits.partition_point(|&number| number <= at.commit_number());
+        self.commits[..held].last().copied().unwrap_or_default()
+    }
+
+    pub fn schema(&self, table: Uuid, version: u32) -> Option<&Arc<TableSchema>> {
+        self.schemas.get(&(table, version))
+    }
+
+    /// Every loaded table that has had this name.
+    pub fn ids_of(&self, name: &str) -> Vec<Uuid> {
+        let named = self.schemas.values().filter(|schema| schema.name == name);
+        let mut ids: Vec<_> = named.map(|schema| schema.id).collect();
+        ids.dedup();
+        ids
+    }
+
+    /// The name whose `$table` cells have this row key.
+    pub fn name_of(&self, row_key: RowKey) -> Option<String> {
+        self.schemas
+            .values()
+            .map(|schema| &schema.name)
+            .find(|name| table_row_key(name) == row_key)
+            .cloned()
     }
 
     /// The id that the table of this name has, or will have if it is made now.
@@ -90,67 +172,90 @@ impl Catalog {
         Uuid::new_v5(&row_key, &drops.to_be_bytes())
     }
 
-    pub fn changes_since(&self, table: Uuid, commit: AddedId) -> Vec<TableChange> {
-        let history = self.history.get(&table).map_or(&[][..], Vec::as_slice);
-        let start = history.partition_point(|&(number, _)| number <= commit);
-        history[start..].iter().map(|(_, change)| change.clone()).collect()
+    /// What was committed to a table after `since`, up to the state of `info`.
+    pub fn changes(&self, info: &TableInfo, since: AddedId) -> Vec<TableChange> {
+        let history = self.history.get(&info.schema.id).map_or(&[][..], Vec::as_slice);
+        let start = history.partition_point(|&(number, _)| number <= since);
+        let wanted = history[start..].iter().take_while(|&&(number, _)| number <= info.last_commit);
+        wanted.map(|(_, change)| change.clone()).collect()
     }
 
     fn apply(&mut self, LogEntry { commit, catalog }: LogEntry) -> Result<()> {
-        let tables = Arc::make_mut(&mut self.tables);
+        catalog.into_iter().try_for_each(|cell| self.apply_cell(cell, &commit))?;
         let number = commit.version.commit_number();
-        for cell in catalog {
-            match (&*cell.column, cell.body) {
-                (TABLE_COLUMN, Some(body)) => {
-                    let schema: Arc<TableSchema> = Arc::new(decode(&body)?);
-                    let new = TableInfo {
-                        schema: schema.clone(),
-                        slices: Arc::default(),
-                        rows: 0,
-                        updated: commit.time,
-                        sole_source: Some(commit.source.clone()),
-                        last_commit: number,
-                    };
-                    let table = tables.entry(schema.name.clone()).or_insert(new);
-                    table.schema = schema;
-                }
-                (TABLE_COLUMN, None) => {
-                    *self.drops.entry(cell.row_key).or_default() += 1;
-                    let named = |name: &String, _: &mut _| table_row_key(name) == cell.row_key;
-                    for (_, dropped) in tables.extract_if(.., named) {
-                        self.history.remove(&dropped.schema.id);
-                    }
-                }
-                (_, body) => {
-                    let ShapeBody { table, slice, shapes } = decode(&body.unwrap_or_default())?;
-                    let slices = Arc::make_mut(&mut by_id(tables, table)?.slices);
-                    match shapes {
-                        Some(shapes) => slices.insert(slice, shapes),
-                        None => slices.remove(&slice),
-                    };
-                }
-            }
-        }
         for change in commit.tables {
-            let table = by_id(tables, change.table)?;
+            let table = by_id(Arc::make_mut(&mut self.tables), change.table)?;
             table.rows = (table.rows + change.counts.added).saturating_sub(change.counts.removed);
             (table.updated, table.last_commit) = (commit.time, number);
             table.sole_source.take_if(|source| *source != commit.source);
             self.history.entry(change.table).or_default().push((number, change));
         }
-        self.version = commit.version;
+        self.commits.push(number);
+        Ok(())
+    }
+
+    fn apply_cell(&mut self, cell: Cell, commit: &Commit) -> Result<()> {
+        let tables = Arc::make_mut(&mut self.tables);
+        let body = cell.body.as_deref().unwrap_or_default();
+        match &*cell.column {
+            TABLE_COLUMN if cell.body.is_none() => {
+                *self.drops.entry(cell.row_key).or_default() += 1;
+                tables.retain(|name, _| table_row_key(name) != cell.row_key);
+            }
+            TABLE_COLUMN => {
+                let schema: Arc<TableSchema> = Arc::new(decode(body)?);
+                self.schemas.insert((schema.id, schema.version), schema.clone());
+                let new = TableInfo::new(schema.clone(), None, commit);
+                tables.entry(schema.name.clone()).or_insert(new).schema = schema.clone();
+            }
+            SHAPE_COLUMN => {
+                let ShapeBody { table, slice, shapes } = decode(body)?;
+                let slices = Arc::make_mut(&mut by_id(tables, table)?.slices);
+                match shapes {
+                    Some(shapes) => slices.insert(slice, shapes),
+                    None => slices.remove(&slice),
+                };
+            }
+            MODEL_COLUMN => {
+                self.model = Arc::new(decode(body)?);
+                tables.retain(|_, table| table.declared.is_none());
+                for (name, declared) in &self.model.tables {
+                    let schema = Arc::new(declared.schema(name));
+                    tables.insert(
+                        name.clone(),
+                        TableInfo::new(schema, Some(declared.clone()), commit),
+                    );
+                }
+                for name in self.model.triggers.keys() {
+                    self.trigger_starts.entry(name.clone()).or_insert(commit.version.clone());
+                }
+            }
+            _ => match decode(body)? {
+                TagBody { name, version: Some(version) } => _ = self.tags.insert(name, version),
+                TagBody { name, version: None } => _ = self.tags.remove(&name),
+            },
+        }
         Ok(())
     }
 }
 
 /// The cell that gives a table its schema, or with `None` drops it.
 pub(crate) fn table_cell(name: &str, schema: Option<&TableSchema>) -> NewCell {
-    NewCell { row_key: table_row_key(name), column: TABLE_COLUMN, body: schema.map(encode) }
+    NewCell::new(table_row_key(name), TABLE_COLUMN, schema.map(encode))
 }
 
 pub(crate) fn shape_cell(table: Uuid, slice: &SliceKey, shapes: Option<Shapes>) -> NewCell {
     let body = encode(&ShapeBody { table, slice: slice.clone(), shapes });
-    NewCell { row_key: Uuid::new_v5(&table, slice), column: SHAPE_COLUMN, body: Some(body) }
+    NewCell::new(Uuid::new_v5(&table, slice), SHAPE_COLUMN, Some(body))
+}
+
+pub(crate) fn model_cell(model: &Model) -> NewCell {
+    NewCell::new(RowKey::nil(), MODEL_COLUMN, Some(encode(model)))
+}
+
+pub(crate) fn tag_cell(name: &str, version: Option<&Version>) -> NewCell {
+    let body = encode(&TagBody { name: name.to_owned(), version: version.cloned() });
+    NewCell::new(Uuid::new_v5(&Uuid::nil(), name.as_bytes()), TAG_COLUMN, Some(body))
 }
 
 fn table_row_key(name: &str) -> RowKey {
@@ -162,7 +267,7 @@ fn by_id(tables: &mut BTreeMap<String, TableInfo>, id: Uuid) -> Result<&mut Tabl
     table.ok_or_else(|| CubeError::damaged("a commit", format!("it names an unknown table, {id}")))
 }
 
-fn encode<T: Serialize>(value: &T) -> Vec<u8> {
+pub(crate) fn encode<T: Serialize>(value: &T) -> Vec<u8> {
     rmp_serde::to_vec_named(value).expect("catalog cells are plain data")
 }
 

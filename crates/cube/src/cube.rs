@@ -6,11 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use cellcube_store::{Commit, Settlement, Store, Version};
+use cellcube_store::{AddedId, Commit, Settlement, Store, TableChange, Version};
 use parking_lot::{Mutex, MutexGuard};
+use uuid::Uuid;
 
 use crate::catalog::{Catalog, TableInfo, table_cell};
+use crate::model::Model;
 use crate::names::suggestion;
+use crate::recent::Recent;
+use crate::schema::TableSchema;
 use crate::table::{Follower, Table};
 use crate::{CubeError, Result};
 
@@ -18,6 +22,9 @@ pub struct Cube {
     store: Store,
     catalog: Mutex<Catalog>,
     followers: Mutex<HashMap<String, Arc<Mutex<Option<Follower>>>>>,
+    recent: Mutex<Recent>,
+    /// Past tables are rebuilt one at a time, which bounds their memory and shares the work.
+    rebuilding: Mutex<()>,
 }
 
 /// The whole store at one version, with the rows of the tables that were asked for.
@@ -25,25 +32,60 @@ pub struct Cube {
 pub struct Snapshot {
     pub version: Version,
     pub tables: Arc<BTreeMap<String, TableInfo>>,
+    pub model: Arc<Model>,
     pub loaded: HashMap<String, Arc<Table>>,
+    pub(crate) last_commit: AddedId,
+    /// It was asked for by its version.
+    pub(crate) past: bool,
 }
 
 impl Snapshot {
     pub fn info(&self, name: &str) -> Result<&TableInfo> {
-        find(&self.tables, name)
+        let read = self.loaded.get(name).map(|table| &table.info);
+        read.or(self.tables.get(name)).ok_or_else(|| {
+            let hint = suggestion(name, self.tables.keys().map(String::as_str));
+            let then =
+                if self.past { format!(" at version {}", self.version) } else { String::new() };
+            CubeError::Unknown(format!("there is no table `{name}`{then}; {hint}"))
+        })
+    }
+
+    /// For what only a loaded table allows.
+    pub fn loaded_info(&self, name: &str) -> Result<&TableInfo> {
+        let info = self.info(name)?;
+        info.declared.is_none().then_some(info).ok_or_else(|| {
+            CubeError::Invalid(format!(
+                "`{name}` is declared over cells, and is no loaded table; \
+                 work on its cells, or change the model"
+            ))
+        })
+    }
+
+    /// What whoever reads these tables must be told.
+    pub fn warnings(&self) -> Vec<String> {
+        let tables = BTreeMap::from_iter(&self.loaded).into_iter();
+        let counts = tables.map(|(name, table)| (name, table.info.misfits.len()));
+        let warning = |(name, count)| {
+            let rows = if count == 1 { "row whose cells do" } else { "rows whose cells do" };
+            format!(
+                "`{name}` leaves out {count} {rows} not fit it; see SELECT * FROM misfits('{name}')"
+            )
+        };
+        counts.filter(|&(_, count)| count > 0).map(warning).collect()
     }
 }
 
 impl Cube {
     pub fn new(store: Store) -> Self {
-        Self { store, catalog: Mutex::default(), followers: Mutex::default() }
+        let (catalog, followers, recent, rebuilding) = Default::default();
+        Self { store, catalog, followers, recent, rebuilding }
     }
 
     pub fn store(&self) -> &Store {
         &self.store
     }
 
-    /// Holds every commit that was acknowledged before the call. Unknown names are passed over.
+    /// Holds every write that was acknowledged before the call. Unknown names are passed over.
     pub fn snapshot(&self, wanted: &BTreeSet<String>) -> Result<Snapshot> {
         let known = self.catalog()?.tables.clone();
         let slots: Vec<_> = {
@@ -56,7 +98,8 @@ impl Cube {
         let mut locked: Vec<_> = slots.iter().map(|(name, slot)| (*name, slot.lock())).collect();
 
         let catalog = self.catalog()?;
-        let (version, tables) = (catalog.version.clone(), catalog.tables.clone());
+        let mut snapshot = catalog.outline();
+        let tables = &snapshot.tables;
         if wanted.iter().any(|name| tables.contains_key(name) != known.contains_key(name)) {
             drop((catalog, locked));
             return self.snapshot(wanted);
@@ -67,34 +110,94 @@ impl Cube {
             // Taken out of its slot, so that one which fails halfway is not used again.
             let follower = slot.take().filter(|follower| follower.fits(&info.schema));
             let follower = follower.unwrap_or_else(|| Follower::new(&info.schema, |_| true));
-            let changes = catalog.changes_since(info.schema.id, follower.last_commit());
+            let changes = catalog.changes(info, follower.last_commit());
             work.push((*name, slot, follower, changes));
         }
         drop(catalog);
 
-        let mut loaded = HashMap::new();
         for (name, slot, mut follower, changes) in work {
-            loaded.insert(name.clone(), follower.advance(&self.store, &tables[name], &changes)?);
+            let table = follower.reach(&self.store, &tables[name], &changes, &snapshot.version)?;
+            snapshot.loaded.insert(name.clone(), table);
             **slot = Some(follower);
         }
-        Ok(Snapshot { version, tables, loaded })
+        self.recent.lock().remember(&snapshot);
+        Ok(snapshot)
+    }
+
+    /// The store as it was at a version that it holds, or with `None` as it is.
+    pub fn snapshot_at(&self, wanted: &BTreeSet<String>, at: Option<&Version>) -> Result<Snapshot> {
+        let Some(version) = at else { return self.snapshot(wanted) };
+        let mut snapshot = self.outline_at(version)?;
+        let mut rebuilding = None;
+        for (name, info) in snapshot.tables.iter().filter(|(name, _)| wanted.contains(*name)) {
+            let kept = || self.recent.lock().table(info, version);
+            let found = kept().or_else(|| {
+                rebuilding.get_or_insert_with(|| self.rebuilding.lock());
+                kept()
+            });
+            let rebuild = || {
+                let changes = self.changes(info, AddedId(0))?;
+                Follower::new(&info.schema, |_| true).reach(&self.store, info, &changes, version)
+            };
+            snapshot.loaded.insert(name.clone(), found.map_or_else(rebuild, Ok)?);
+        }
+        self.recent.lock().remember(&snapshot);
+        Ok(snapshot)
+    }
+
+    pub(crate) fn outline_at(&self, version: &Version) -> Result<Snapshot> {
+        let catalog = self.catalog()?;
+        let (commit, latest) = (catalog.last_commit(version), catalog.outline());
+        drop(catalog);
+        let known = Some(latest).filter(|latest| latest.last_commit == commit);
+        let outline = match known.or_else(|| self.recent.lock().outline(commit).cloned()) {
+            Some(outline) => outline,
+            None => {
+                let mut then = Catalog::default();
+                then.advance(&self.store, version.clone())?;
+                then.outline()
+            }
+        };
+        Ok(Snapshot { version: version.clone(), past: true, ..outline })
+    }
+
+    /// The rows of a table in the state of `info`, if this process follows it and has them.
+    pub(crate) fn held(&self, info: &TableInfo) -> Result<Option<Arc<Table>>> {
+        let name = &info.schema.name;
+        if !self.followers.lock().contains_key(name) {
+            return Ok(None);
+        }
+        let table = self.snapshot(&BTreeSet::from([name.clone()]))?.loaded.remove(name);
+        let state = |info: &TableInfo| (info.last_commit, info.schema.kinds());
+        Ok(table.filter(|table| state(&table.info) == state(info)))
+    }
+
+    pub(crate) fn changes(&self, info: &TableInfo, since: AddedId) -> Result<Vec<TableChange>> {
+        Ok(self.catalog()?.changes(info, since))
+    }
+
+    /// The schema under which a loaded cell was written.
+    pub(crate) fn schema(&self, table: Uuid, version: u32) -> Result<Arc<TableSchema>> {
+        let known = self.catalog.lock().schema(table, version).cloned();
+        let lost = || CubeError::damaged("a row", "its table's schema is missing");
+        known.map_or_else(|| self.catalog()?.schema(table, version).cloned().ok_or_else(lost), Ok)
     }
 
     /// The catalog alone, with no rows.
     pub fn outline(&self) -> Result<Snapshot> {
-        self.snapshot(&BTreeSet::new())
+        Ok(self.catalog()?.outline())
     }
 
     /// Brings every table into memory, up to date.
     pub fn refresh(&self) -> Result<()> {
-        let names = self.outline()?.tables;
+        let names = self.snapshot(&BTreeSet::new())?.tables;
         names.keys().try_for_each(|name| self.snapshot(&BTreeSet::from([name.clone()])).map(drop))
     }
 
     /// Takes a table out of the catalog. Its cells stay in the log, as all history does.
     pub fn drop_table(&self, name: &str) -> Result<Version> {
         let commit = self.store.begin().commit(|| {
-            find(&self.catalog()?.tables, name)?;
+            self.outline()?.loaded_info(name)?;
             let commit = Commit { source: "drop".to_owned(), ..Commit::default() };
             let catalog = vec![table_cell(name, None)];
             Ok::<_, CubeError>(Settlement { commit, catalog, ..Settlement::default() })
@@ -105,14 +208,7 @@ impl Cube {
     /// The catalog, caught up with the log.
     pub(crate) fn catalog(&self) -> Result<MutexGuard<'_, Catalog>> {
         let mut catalog = self.catalog.lock();
-        catalog.catch_up(&self.store)?;
+        catalog.advance(&self.store, self.store.version()?)?;
         Ok(catalog)
     }
-}
-
-fn find<'a>(tables: &'a BTreeMap<String, TableInfo>, name: &str) -> Result<&'a TableInfo> {
-    tables.get(name).ok_or_else(|| CubeError::NoTable {
-        name: name.to_owned(),
-        hint: suggestion(name, tables.keys().map(String::as_str)),
-    })
 }

@@ -15,8 +15,9 @@ pub enum CubeError {
     /// Mend the request.
     #[error("{0}")]
     Invalid(String),
-    #[error("there is no table `{name}`; {hint}")]
-    NoTable { name: String, hint: String },
+    /// A table, an index, a trigger or a tag is not there.
+    #[error("{0}")]
+    Unknown(String),
     #[error(transparent)]
     Vector(#[from] VectorError),
     #[error(transparent)]
@@ -26,6 +27,12 @@ pub enum CubeError {
         "another load {what} `{table}` while this one ran, and this one changed nothing; run it again"
     )]
     Conflict { table: String, what: &'static str },
+    #[error(
+        "the index `{0}` is still filling, and would answer in part; \
+         a server fills it, and so does `cellcube indexes fill`"
+    )]
+    Filling(String),
+    /// Attend to the store or the machine.
     #[error("there is not enough memory to hold the table: {0}")]
     Memory(#[from] std::io::Error),
     #[error(transparent)]

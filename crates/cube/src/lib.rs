@@ -4,26 +4,42 @@
 //!
 //! - [`write`] turns rows into cells, and checks them against the table;
 //! - [`Cube`] follows the log and hands out immutable [`Snapshot`]s;
-//! - [`scan`] filters, groups and sums a snapshot's segments where they lie.
+//! - [`scan`] filters, groups and sums a snapshot's segments where they lie;
+//! - [`cells`] shows cells as JSON, and the [`model`] declares tables, indexes and triggers on them.
 //!
 //! Nothing here knows SQL. An expression arrives as a [`scan::RowExpr`].
 
 mod catalog;
+pub mod cells;
 mod codec;
 mod cube;
 mod error;
+mod field;
+mod index;
+pub mod model;
 mod names;
+mod past;
+pub mod puts;
+mod recent;
 pub mod scan;
 mod schema;
 mod table;
+mod time;
+mod trigger;
 pub mod vectors;
+mod verify;
 pub mod write;
 
 pub use catalog::{Labels, Shape, Shapes, SliceKey, TableInfo};
 pub use cube::{Cube, Snapshot};
 pub use error::{CubeError, Place};
+pub use field::Field;
+pub use index::{Comparison, Found, Index, IndexEntry, IndexStatus, Lookup};
 pub use names::{column_name, quoted, suggestion, table_name};
+pub use past::Logged;
 pub use schema::{Column, ColumnType, TableSchema};
-pub use table::{LiveSegment, Table};
+pub use table::{History, LiveSegment, Misfit, Table};
+pub use time::format_instant;
+pub use trigger::{ParkedCell, Sink, TriggerStatus};
 
 type Result<T> = std::result::Result<T, CubeError>;

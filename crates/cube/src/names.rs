@@ -43,6 +43,20 @@ pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -
     }
 }
 
+/// For a `kind` of thing that the user names, other than a table.
+pub(crate) fn unknown<'a>(
+    kind: &str,
+    name: &str,
+    known: impl ExactSizeIterator<Item = &'a String>,
+) -> CubeError {
+    let hint = match (known.len(), kind) {
+        (0, "tag") => "`cellcube tag` makes one".to_owned(),
+        (0, _) => "declare one in the model, and run `cellcube apply`".to_owned(),
+        _ => suggestion(name, known.map(String::as_str)),
+    };
+    CubeError::Unknown(format!("there is no {kind} {}; {hint}", quoted(name)))
+}
+
 /// Users' text for a message: cut short, and with control characters made visible.
 pub fn quoted(text: &str) -> String {
     const SHOWN_CHARS: usize = 60;

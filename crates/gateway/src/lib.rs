@@ -1,9 +1,11 @@
-//! How answers leave cellcube: their formats, and the HTTP server.
+//! How cellcube meets other programs: formats of answers, the HTTP server, and webhooks.
 //!
 //! Internal to cellcube, with no stable API.
 
+mod background;
 mod format;
 mod http;
+mod webhook;
 
 pub use format::{Encoder, Format};
 pub use http::Server;

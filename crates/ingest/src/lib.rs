@@ -7,6 +7,7 @@
 //! schema, and [`load`] converts chunk after chunk and hands them to the cube's writer.
 
 mod convert;
+mod delete;
 mod elements;
 mod error;
 mod filter;
@@ -19,8 +20,10 @@ mod source;
 mod survey;
 mod text;
 
+pub use delete::{Deletion, delete};
 pub use error::LoadError;
 pub use load::{Progress, Report, Stage, load};
-pub use options::{DateOrder, DecimalMark, LoadOptions, Missing};
+pub use options::{DateOrder, DecimalMark, LoadOptions, Missing, parse_delimiter, parse_pair};
+pub use source::{Format, Input};
 
 type Result<T, E = LoadError> = std::result::Result<T, E>;

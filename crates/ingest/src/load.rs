@@ -1,24 +1,27 @@
 //! Runs a load from start to commit.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use cellcube_cube::write::{Rows, TableWriter, WriteOptions};
 use cellcube_cube::{CubeError, Labels, quoted, table_name};
-use cellcube_query::{Engine, QueryError};
+use cellcube_query::Engine;
 use cellcube_store::Counts;
 
+use crate::delete::conditions;
 use crate::error::invalid;
 use crate::layout::{Assembler, Feed, ScenarioLabels, Transposer};
 use crate::notes::Watch;
 use crate::options::Missing;
 use crate::plan::{Asked, Plan};
+use crate::source::Input;
 use crate::survey::File;
 use crate::{LoadError, LoadOptions, Result};
 
 /// Batches of rows that may wait between the thread that reads and the one that writes.
 const QUEUED_BATCHES: usize = 8;
+/// A commit keeps the names of this many of its files.
+const LOGGED_FILES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -42,16 +45,21 @@ pub struct Report {
 pub fn load(
     engine: &Engine,
     table: &str,
-    paths: &[PathBuf],
+    inputs: Vec<Input>,
     options: &LoadOptions,
     progress: Progress<'_>,
 ) -> Result<Report> {
     let table = table_name(table)?;
-    check_flags(paths, options)?;
+    check_flags(&inputs, options)?;
     let cube = engine.cube();
     let target = cube.target(&table)?;
+    let paths = inputs.iter().filter_map(Input::path).filter(|_| options.owner.is_none());
+    let mut names: Vec<_> = paths.map(|path| path.display().to_string()).collect();
+    if names.len() > LOGGED_FILES {
+        names.splice(LOGGED_FILES.., [format!("and {} more", names.len() - LOGGED_FILES)]);
+    }
     let mut files =
-        paths.iter().map(|path| File::open(path, options)).collect::<Result<Vec<_>>>()?;
+        inputs.into_iter().map(|input| File::open(input, options)).collect::<Result<Vec<_>>>()?;
     let meter = Meter { sizes: files.iter().map(|file| file.source.bytes).collect(), progress };
 
     let asked = Asked::new(options, &files[0])?;
@@ -64,15 +72,13 @@ pub fn load(
         file.survey(engine, options, kind, &meter.of(Stage::Checking, index))?;
     }
     let plan = Plan::new(&table, &target, &files, asked, options)?;
-    let labels = given_labels(options.labels.as_deref(), &plan, &files)?;
-    let replace = options.replace.as_ref().map(|text| {
-        let parts = Engine::parts_of_condition(text)?;
-        parts.iter().map(|part| engine.condition(part, &plan.schema.arrow())).collect()
-    });
+    let labels = given_labels(options, &plan, &files)?;
+    let replace = options.replace.as_ref().map(|text| conditions(engine, text, &plan.schema));
     let write_options = WriteOptions {
-        replace: replace.transpose().map_err(|error: QueryError| invalid!("--replace: {error}"))?,
+        replace: replace.transpose().map_err(|error| invalid!("--replace: {error}"))?,
         missing_is_zero: options.missing == Missing::Zero,
         source: options.owner.clone().unwrap_or("load".to_owned()),
+        files: names,
         message: options.message.clone(),
         sole_source: options.owner.is_some(),
     };
@@ -103,16 +109,20 @@ pub fn load(
     Ok(Report { table, version: receipt.version.to_string(), counts: receipt.counts, notes })
 }
 
-fn check_flags(paths: &[PathBuf], options: &LoadOptions) -> Result<()> {
+fn check_flags(inputs: &[Input], options: &LoadOptions) -> Result<()> {
     let layouts = [options.scenario.is_some(), !options.wide.is_empty(), options.transpose];
     if layouts.iter().filter(|&&given| given).count() > 1 {
         return Err(invalid!("--scenario, --wide and --transpose are different layouts; give one"));
     }
-    if paths.is_empty() {
+    if inputs.is_empty() {
         return Err(invalid!("name at least one file to load"));
     }
     let mut seen = HashSet::new();
-    match paths.iter().find(|path| path.canonicalize().is_ok_and(|real| !seen.insert(real))) {
+    match inputs
+        .iter()
+        .filter_map(Input::path)
+        .find(|path| path.canonicalize().is_ok_and(|real| !seen.insert(real)))
+    {
         Some(twice) => Err(invalid!("{} is named twice; name each file once", twice.display())),
         None => Ok(()),
     }
@@ -158,13 +168,19 @@ fn read_rows(
 
 /// The labels of `--labels`, for each vector that has none from its layout.
 fn given_labels(
-    path: Option<&Path>,
+    options: &LoadOptions,
     plan: &Plan,
     files: &[File],
 ) -> Result<BTreeMap<usize, Labels>> {
-    let Some(path) = path else { return Ok(BTreeMap::new()) };
-    let name = path.display().to_string();
-    let text = std::fs::read_to_string(path).map_err(LoadError::reading(&name))?;
+    let (name, text) = match (&options.labels, &options.label_text) {
+        (Some(path), _) => {
+            let name = path.display().to_string();
+            let text = std::fs::read_to_string(path).map_err(LoadError::reading(&name))?;
+            (name, text)
+        }
+        (_, Some(text)) => ("`labels`".to_owned(), text.clone()),
+        (None, None) => return Ok(BTreeMap::new()),
+    };
     let mut labels: Vec<&str> = text.trim_start_matches('\u{feff}').split(['\n', '\r']).collect();
     labels.retain(|line| !line.trim().is_empty());
     if let [only] = labels[..] {

@@ -22,6 +22,9 @@ pub struct LoadOptions {
     pub replace: Option<String>,
     /// A file that names the scenarios, one to a line.
     pub labels: Option<PathBuf>,
+    /// What such a file would hold, from a caller who may name no file.
+    #[doc(hidden)]
+    pub label_text: Option<String>,
     /// What a missing, NaN or infinite element of a vector means.
     pub missing: Missing,
     /// Columns that hold vectors, each as `name` or `name:f32`.
@@ -73,4 +76,19 @@ pub enum DateOrder {
     DayFirst,
     /// As in `12/31/2026`.
     MonthFirst,
+}
+
+/// Reads `NAME=VALUE`.
+pub fn parse_pair(typed: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = typed.split_once('=').ok_or("it needs a name, then =, then a value")?;
+    let named = name.chars().any(char::is_alphanumeric);
+    named.then(|| (name.to_owned(), value.to_owned())).ok_or("it needs a name before the =")
+}
+
+pub fn parse_delimiter(typed: &str) -> Result<u8, &'static str> {
+    match typed.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("it must be one character, such as ';', or `tab`"),
+    }
 }

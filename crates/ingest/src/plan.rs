@@ -345,6 +345,7 @@ fn found_kind(
     let mut untyped = false;
     for file in files {
         let feed = feed(file);
+        kinds.extend((feed == Feed::ItemNames).then_some(ColumnType::Text));
         let is_element = feed.makes_vectors();
         for &at in feed.columns() {
             evidence.add(&file.evidence[at], file.styles[at]);

@@ -1,7 +1,5 @@
 //! The first reading of a load's files: what their text holds, and how it is spelled.
 
-use std::path::Path;
-
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use cellcube_cube::ColumnType;
@@ -13,7 +11,7 @@ use crate::error::Misfit;
 use crate::filter::{self, Condition};
 use crate::layout::Layout;
 use crate::options::DecimalMark;
-use crate::source::{Chunk, Source};
+use crate::source::{Chunk, Input, Source};
 use crate::text::{Evidence, Style, Votes};
 use crate::{LoadOptions, Result};
 
@@ -29,8 +27,8 @@ pub(crate) struct File {
 }
 
 impl File {
-    pub fn open(path: &Path, options: &LoadOptions) -> Result<Self> {
-        let source = Source::open(path, options)?;
+    pub fn open(input: Input, options: &LoadOptions) -> Result<Self> {
+        let source = Source::open(input, options)?;
         let layout = Layout::new(&source, options)?;
         Ok(Self {
             source,
@@ -102,7 +100,13 @@ impl File {
             let usual = Style { mark: usual.then_some(DecimalMark::Point), order: None };
             // Rows that the filter has since left out may have been the ones to show the spelling.
             let earlier = self.styles.get(column).copied().unwrap_or_default();
-            given.or(evidence.votes.majority()).or(shared.unanimous()).or(earlier).or(usual)
+            let mark = self.source.columns[column].has_plain_numbers.then_some(DecimalMark::Point);
+            Style { mark, order: None }
+                .or(given)
+                .or(evidence.votes.majority())
+                .or(shared.unanimous())
+                .or(earlier)
+                .or(usual)
         };
         self.styles = evidence.iter().enumerate().map(style).collect();
         for (style, evidence) in

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
 use cellcube_cube::scan::Expr;
 use cellcube_cube::{Cube, Snapshot};
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::ExprSchemable;
+use datafusion::logical_expr::{ExprSchemable, ident, lit};
 use datafusion::optimizer::Optimizer;
 
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
@@ -24,8 +24,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::error::QueryError;
 use crate::guards::DatesAreNotNumbers;
 use crate::plan::{IntoCube, TableExpr, blocking};
-use crate::scenarios::Scenarios;
-use crate::{aggregates, catalog, functions, slicer_rule, sql};
+use crate::{aggregates, catalog, functions, slicer_rule, sql, table_functions};
 
 /// DataFusion counts a batch in rows. With long vectors it is given fewer, to hold about this many
 /// elements of each column.
@@ -42,6 +41,7 @@ pub struct Answer {
     pub schema: SchemaRef,
     /// Names the snapshot that the query reads.
     pub version: String,
+    pub warnings: Vec<String>,
     pub batches: BoxStream<'static, Result<RecordBatch, QueryError>>,
 }
 
@@ -64,8 +64,9 @@ impl Engine {
         &self.cube
     }
 
-    /// The answer holds every load that was acknowledged before the call.
-    pub async fn query(&self, text: &str) -> Result<Answer, QueryError> {
+    /// `at` is a version, a time or a tag. With none, the answer holds every write that was
+    /// acknowledged before the call.
+    pub async fn query(&self, text: &str, at: Option<String>) -> Result<Answer, QueryError> {
         let statement = sql::parse_query(text)?;
         let references = self.state.resolve_table_references(&statement)?;
         let names: BTreeSet<String> = references
@@ -73,8 +74,17 @@ impl Engine {
             .filter(|table| table.schema() != Some("information_schema"))
             .map(|table| table.table().to_owned())
             .collect();
-        let (cube, wanted) = (self.cube.clone(), names.clone());
-        let snapshot = Arc::new(blocking(move || cube.snapshot(&wanted)).await?);
+        let (cube, mut wanted) = (self.cube.clone(), names.clone());
+        let arguments = sql::first_arguments(&statement, &table_functions::READING_ROWS);
+        let snapshot = blocking(move || {
+            let at = at.map(|at| cube.version(Some(&at))).transpose()?;
+            if !arguments.is_empty() {
+                let declared = &cube.snapshot_at(&BTreeSet::new(), at.as_ref())?.model.tables;
+                wanted.extend(arguments.into_iter().filter(|name| declared.contains_key(name)));
+            }
+            cube.snapshot_at(&wanted, at.as_ref())
+        });
+        let snapshot = Arc::new(snapshot.await?);
 
         let state = self.state_at(&snapshot)?;
         for name in names.iter().filter(|name| !state.table_functions().contains_key(*name)) {
@@ -93,6 +103,7 @@ impl Engine {
         Ok(Answer {
             schema: stream.schema(),
             version: snapshot.version.to_string(),
+            warnings: snapshot.warnings(),
             batches: stream.map_err(QueryError::from).boxed(),
         })
     }
@@ -116,11 +127,25 @@ impl Engine {
         Ok(TableExpr::compile(&state.create_physical_expr(logical, &columns)?, schema)?)
     }
 
+    /// The condition that a column of `schema` has the one value of an array of its type.
+    pub fn equality(
+        &self,
+        column: usize,
+        value: &ArrayRef,
+        schema: &SchemaRef,
+    ) -> Result<Expr, QueryError> {
+        let logical =
+            ident(schema.field(column).name()).eq(lit(ScalarValue::try_from_array(value, 0)?));
+        let physical =
+            self.state.create_physical_expr(logical, &DFSchema::try_from(schema.clone())?)?;
+        Ok(TableExpr::compile(&physical, schema)?)
+    }
+
     fn state_at(&self, snapshot: &Arc<Snapshot>) -> Result<SessionState, QueryError> {
         let mut state = self.state.clone();
         state.mark_start_execution();
         state.register_catalog_list(catalog::of(snapshot)?);
-        state.register_udtf("scenarios", Arc::new(Scenarios(snapshot.clone())));
+        table_functions::register(&mut state, &self.cube, snapshot);
         let longest = snapshot.loaded.values().map(|table| table.info.longest_vector()).max();
         let rows = (BATCH_ELEMENTS / longest.unwrap_or(0).max(1)).clamp(1, 8192);
         *state.config_mut() = state.config().clone().with_batch_size(rows);

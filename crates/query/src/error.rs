@@ -4,6 +4,7 @@ use std::error::Error;
 
 use arrow::error::ArrowError;
 use cellcube_cube::CubeError;
+use cellcube_store::StoreError;
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 
@@ -35,6 +36,7 @@ fn explain(error: &(dyn Error + 'static)) -> QueryError {
     if let Some(error) = error.downcast_ref::<CubeError>() {
         return match error {
             CubeError::Expression(inner) => explain(&**inner),
+            CubeError::Store(StoreError::Invalid(_)) => Invalid(error.to_string()),
             CubeError::Store(_) | CubeError::Memory(_) => Failed(error.to_string()),
             _ => Invalid(error.to_string()),
         };

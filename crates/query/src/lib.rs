@@ -13,13 +13,15 @@ mod engine;
 mod error;
 mod functions;
 mod guards;
+mod model;
 mod plan;
-mod scenarios;
 mod slicer_rule;
 mod sql;
+mod table_functions;
 mod types;
 
 pub use engine::{Answer, Engine, runtime};
 pub use error::QueryError;
+pub use model::{MAX_MODEL_BYTES, compile_model};
 pub use sql::MAX_SQL_BYTES;
 pub use types::type_name;

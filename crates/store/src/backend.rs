@@ -1,62 +1,164 @@
-//! What the store needs of one database. The protocol of a load lives above this trait, so every
-//! backend keeps the same promises.
+//! What the store needs of one database. Every protocol lives above this trait, so every backend
+//! keeps the same promises.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Deref, Range, RangeInclusive};
+use std::path::Path;
 
-use crate::cell::{AddedId, BatchId, Cell, CellView, Digest, NewCell, RowKey};
-use crate::commit::Position;
+use crate::cell::{AddedId, BatchId, Cell, CellView, Digest, Origin, RowKey};
 use crate::error::StoreError;
+use crate::shard::{Shard, ShardMap};
+use crate::version::{Position, Version};
 
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
-/// Proof that a batch's loader is alive. It is released on drop, or when its process dies.
-pub(crate) type Hold = Box<dyn Send + Sync>;
+/// Proof that a process is at work. It is released on drop, or when the process dies.
+pub type Hold = Box<dyn Send + Sync>;
+
+/// All of a store's databases, home first, and which of them holds what.
+pub(crate) struct Databases {
+    pub all: Vec<Box<dyn Backend>>,
+    pub map: ShardMap,
+}
+
+impl Databases {
+    pub fn version(&self) -> Result<Version> {
+        let positions = self.iter().map(|database| database.position()).collect::<Result<_>>()?;
+        Ok(Version { map_epoch: self.map.epoch, positions })
+    }
+}
+
+impl Deref for Databases {
+    type Target = [Box<dyn Backend>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.all
+    }
+}
 
 /// Reads see every transaction that committed before they began, and never wait for a writer.
+/// A cell whose body does not match its digest is an error.
 pub(crate) trait Backend: Send + Sync {
     /// Waits for the database's write lock, which the transaction holds until it ends.
     fn begin(&self, durability: Durability) -> Result<Box<dyn Transaction + '_>>;
 
+    /// As of the last [`Transaction::publish`].
     fn position(&self) -> Result<Position>;
+
+    /// Where an earlier epoch of this log ended.
+    fn end_of_epoch(&self, epoch: u64) -> Result<Option<AddedId>>;
+
+    /// The last cell of no batch, up to `until`, that was created by `time`.
+    fn last_added(&self, time: i64, until: AddedId) -> Result<AddedId>;
 
     /// The newest shard map, as stored. Only home has one.
     fn shard_map(&self) -> Result<Vec<u8>>;
 
-    /// The cells of `columns` that belong to no batch, in log order.
-    fn log(&self, columns: &[&str], after: AddedId) -> Result<Vec<Cell>>;
+    /// The first cells of no batch that lie after one id and up to another, in log order, and how
+    /// far it has looked. It gives at least one if there is any.
+    fn scan(
+        &self,
+        pick: &Pick<'_>,
+        ids: (AddedId, AddedId),
+        most: Amount,
+    ) -> Result<(Vec<Cell>, AddedId)>;
+
+    /// How many cells of no batch a column has after one id and up to another.
+    fn count(&self, column: &str, ids: (AddedId, AddedId)) -> Result<u64>;
 
     /// In log order. The store fills in [`Span::database`].
     fn spans(&self, batch: BatchId) -> Result<Vec<Span>>;
 
-    fn read(&self, span: &Span, visit: &mut dyn FnMut(CellView) -> ControlFlow<()>) -> Result<()>;
+    /// The cells of a span, or of the end of one, in log order.
+    fn read(
+        &self,
+        span: &Span,
+        shard: Option<Shard>,
+        visit: &mut dyn FnMut(CellView) -> ControlFlow<()>,
+    ) -> Result<()>;
 
-    /// Calls `visit` with the index of a key and the batch and digest of each of its cells.
+    /// A cell that must exist. A loaded one comes as it is stored, and not as readers meet it.
+    fn cell(&self, row_key: RowKey, added_id: AddedId) -> Result<Cell>;
+
+    /// The columns in which a row has cells, in order, even if none is visible yet.
+    fn columns(&self, row_key: RowKey, most: usize) -> Result<Vec<String>>;
+
+    /// Visits the keys of a column's cells by `ref_key`, as it is stored.
+    fn versions(
+        &self,
+        wanted: &Versions<'_>,
+        visit: &mut dyn FnMut(Key) -> ControlFlow<()>,
+    ) -> Result<()>;
+
+    /// Calls `visit` with the index of a row key and the key of each of its cells in `column`.
     fn look_up(
         &self,
         column: &str,
-        keys: &mut dyn Iterator<Item = (usize, RowKey)>,
-        visit: &mut dyn FnMut(usize, BatchId, Option<Digest>),
+        row_keys: &mut dyn Iterator<Item = (usize, RowKey)>,
+        visit: &mut dyn FnMut(usize, Key),
     ) -> Result<()>;
+
+    /// One unchanging view of the records.
+    fn records(&self) -> Result<Box<dyn Records + '_>>;
 
     fn batch_state(&self, batch: BatchId) -> Result<Option<BatchState>>;
 
     /// The batches that are open or aborted, and any others of which a hold may be left behind.
     fn unfinished_batches(&self) -> Result<Vec<BatchId>>;
 
-    /// `None` if someone else holds the batch.
-    fn hold(&self, batch: BatchId) -> Result<Option<Hold>>;
+    /// Every batch that has cells here.
+    fn stored_batches(&self) -> Result<Vec<BatchId>>;
+
+    /// `None` if someone else holds it.
+    fn hold(&self, what: Held<'_>) -> Result<Option<Hold>>;
+
+    /// Reports all that is wrong with the file, its cells and their keys.
+    fn audit(
+        &self,
+        committed: &dyn Fn(BatchId) -> bool,
+        report: &mut dyn FnMut(String),
+    ) -> Result<()>;
+
+    /// Writes one state of the database to a new SQLite file.
+    fn copy_to(&self, path: &Path) -> Result<()>;
 }
+
+/// What lives outside the log and may change: index entries, and the state of indexes and
+/// triggers. Keys are ordered as bytes.
+pub(crate) trait Records {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+
+    fn range(
+        &self,
+        keys: &Range<Vec<u8>>,
+        descending: bool,
+        visit: &mut RecordVisitor<'_>,
+    ) -> Result<()>;
+}
+
+pub(crate) type RecordVisitor<'a> = dyn FnMut(&[u8], &[u8]) -> ControlFlow<()> + 'a;
 
 /// Dropping one without [`Transaction::commit`] undoes it.
 pub(crate) trait Transaction {
     /// The position and the time of the cell that will be appended next.
     fn next(&self) -> (Position, i64);
 
+    /// Takes the time anew, after a long wait.
+    fn read_clock(&mut self);
+
     /// Gives the cells consecutive ids from [`Self::next`] on. A batch's cells form one span.
-    fn append(&mut self, batch: Option<BatchId>, cells: &[NewCell]) -> Result<()>;
+    fn append(&mut self, batch: Option<BatchId>, cells: &[Appended<'_>]) -> Result<()>;
 
     /// Lets appended cells be found by key. Fails if a key is taken.
-    fn index(&mut self, entries: &[KeyEntry]) -> Result<()>;
+    fn index(&mut self, entries: &[KeyEntry<'_>]) -> Result<()>;
+
+    /// Brings the database's position up to the last cell appended. Only for a durable transaction,
+    /// so that no version names what a power cut could take back.
+    fn publish(&mut self);
+
+    /// The first of what [`Backend::versions`] would visit, this transaction's cells included.
+    fn first_version(&self, wanted: &Versions<'_>) -> Result<Option<Key>>;
+
+    fn cell(&self, row_key: RowKey, added_id: AddedId) -> Result<Cell>;
 
     /// Changes a batch's state if it is `from`, and says whether it was. `None` is no row at all.
     fn move_batch(
@@ -68,6 +170,17 @@ pub(crate) trait Transaction {
 
     /// Deletes a span with its cells and their keys.
     fn erase(&mut self, span: &Span) -> Result<()>;
+
+    /// Ends the log's epoch at its position, and begins another.
+    fn begin_epoch(&mut self) -> Result<()>;
+
+    fn records(&self) -> &dyn Records;
+
+    /// `None` deletes the record.
+    fn set(&mut self, key: &[u8], body: Option<&[u8]>) -> Result<()>;
+
+    /// Deletes up to `most` records, and says how many.
+    fn clear(&mut self, keys: &Range<Vec<u8>>, most: usize) -> Result<usize>;
 
     fn commit(self: Box<Self>) -> Result<()>;
 }
@@ -87,6 +200,12 @@ pub(crate) enum BatchState {
     Aborted,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Held<'a> {
+    Batch(BatchId),
+    Trigger(&'a str),
+}
+
 /// Cells of one batch that lie together in one database. Spans can be read side by side.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
@@ -98,12 +217,62 @@ pub struct Span {
     pub bytes: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct KeyEntry {
+/// Which cells of no batch to read: those of some columns, and those of some shards.
+pub(crate) struct Pick<'a> {
+    pub columns: Vec<&'a str>,
+    pub shards: Shards,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Shards {
+    None,
+    One(Shard),
+    All,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Amount {
+    pub cells: usize,
+    pub bytes: usize,
+}
+
+pub(crate) struct Versions<'a> {
     pub row_key: RowKey,
-    pub column: &'static str,
+    pub column: &'a str,
+    pub ref_keys: RangeInclusive<u64>,
+    pub descending: bool,
+}
+
+/// A cell on its way into the log.
+pub(crate) struct Appended<'a> {
+    pub row_key: RowKey,
+    pub column: &'a str,
+    pub ref_key: u64,
+    /// For a cell that an application puts.
+    pub origin: Option<Origin>,
+    pub body: Option<&'a [u8]>,
+    pub digest: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KeyEntry<'a> {
+    pub row_key: RowKey,
+    pub column: &'a str,
+    pub key: Key,
+}
+
+/// What is known of a cell without reading it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Key {
+    /// For a loaded cell, its batch's id.
     pub ref_key: u64,
     pub added_id: AddedId,
     /// `None` for a tombstone.
     pub digest: Option<Digest>,
+}
+
+/// The keys of records that start with `prefix`, which must have a byte below 0xff.
+pub fn prefixed(prefix: &[u8]) -> Range<Vec<u8>> {
+    let last = prefix.iter().rposition(|&byte| byte < u8::MAX).expect("a byte can be raised");
+    prefix.to_vec()..[&prefix[..last], &[prefix[last] + 1]].concat()
 }

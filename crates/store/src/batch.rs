@@ -3,11 +3,14 @@
 //! Invariant: a commit record is written only when every cell that it names is on disk, and a
 //! batch's row in home exists before any of its cells is staged, so a sweep can find them all.
 
-use crate::backend::{BatchState, Durability, Hold, KeyEntry, Result, Transaction};
-use crate::cell::{AddedId, BatchId, Digest, NewCell, RowKey};
-use crate::commit::{COMMIT_COLUMN, Commit, Version};
+use crate::backend::{
+    Appended, BatchState, Durability, Held, Hold, Key, KeyEntry, Result, Transaction,
+};
+use crate::cell::{AddedId, BatchId, NewCell, RowKey, random, stored_bytes};
+use crate::commit::{COMMIT_COLUMN, Commit};
 use crate::error::StoreError;
 use crate::store::Store;
+use crate::version::Version;
 
 /// About the most that one staging transaction holds, and so how long a small write may wait.
 const STAGE_BYTES: usize = 32 << 20;
@@ -27,7 +30,7 @@ pub struct Batch<'a> {
 #[derive(Default)]
 struct Part {
     waiting: Vec<NewCell>,
-    unindexed: Vec<KeyEntry>,
+    unindexed: Vec<KeyEntry<'static>>,
 }
 
 /// What a load adds at the last moment, knowing every commit before its own.
@@ -36,14 +39,14 @@ pub struct Settlement {
     pub commit: Commit,
     /// More cells for the batch, such as tombstones.
     pub cells: Vec<NewCell>,
-    /// Cells for home, outside the batch: see [`Store::log`].
+    /// Cells for home, outside the batch: see [`Store::commits`].
     pub catalog: Vec<NewCell>,
 }
 
 impl<'a> Batch<'a> {
     pub(crate) fn new(store: &'a Store) -> Self {
         let parts = store.databases.iter().map(|_| Part::default()).collect();
-        Self { store, id: BatchId::random(), parts, waiting_bytes: 0, hold: None }
+        Self { store, id: BatchId(random()), parts, waiting_bytes: 0, hold: None }
     }
 
     pub fn id(&self) -> BatchId {
@@ -56,14 +59,14 @@ impl<'a> Batch<'a> {
     }
 
     fn queue(&mut self, cell: NewCell) {
-        self.waiting_bytes += cell.stored_bytes();
-        self.parts[self.store.map.database_of(cell.row_key)].waiting.push(cell);
+        self.waiting_bytes += stored_bytes(cell.body.as_deref());
+        self.parts[self.store.databases.map.database_of(cell.row_key)].waiting.push(cell);
     }
 
     /// Writes the waiting cells, which no reader will meet until the commit.
     pub fn stage(&mut self) -> Result<()> {
         self.open()?;
-        for (part, database) in self.parts.iter_mut().zip(&self.store.databases) {
+        for (part, database) in self.parts.iter_mut().zip(self.store.databases.iter()) {
             if !part.waiting.is_empty() {
                 let mut transaction = database.begin(Durability::Staged)?;
                 part.append(&mut *transaction, Some(self.id))?;
@@ -77,7 +80,8 @@ impl<'a> Batch<'a> {
     fn open(&mut self) -> Result<()> {
         if self.hold.is_none() {
             let mut transaction = self.store.home().begin(Durability::Durable)?;
-            self.hold = Some(self.store.home().hold(self.id)?.ok_or(StoreError::Aborted)?);
+            self.hold =
+                Some(self.store.home().hold(Held::Batch(self.id))?.ok_or(StoreError::Aborted)?);
             transaction.move_batch(self.id, None, Some(BatchState::Open))?;
             transaction.commit()?;
         }
@@ -99,18 +103,23 @@ impl<'a> Batch<'a> {
         let commit = self.record(&mut *home, settlement)?;
         home.commit()?;
         self.hold = None;
+        self.store.signal.raise();
         Ok(commit)
     }
 
     /// Row keys are random. Entering them in order, and not as their cells arrive, writes each
     /// page of the index once.
     fn index_staged(&mut self) -> Result<()> {
-        for (part, database) in self.parts.iter_mut().zip(&self.store.databases) {
+        for (number, part) in self.parts.iter_mut().enumerate() {
             let mut keys = std::mem::take(&mut part.unindexed);
             keys.sort_unstable_by_key(|entry| entry.row_key);
             for entries in keys.chunks(KEYS_PER_TRANSACTION) {
-                let mut transaction = database.begin(Durability::Durable)?;
+                let mut transaction = self.store.databases[number].begin(Durability::Durable)?;
                 transaction.index(entries)?;
+                // The commit names this position, so that a lost tail is noticed.
+                if number > 0 {
+                    transaction.publish();
+                }
                 transaction.commit()?;
             }
         }
@@ -121,14 +130,16 @@ impl<'a> Batch<'a> {
         let Settlement { mut commit, cells, catalog } = settlement;
         cells.into_iter().for_each(|cell| self.queue(cell));
         let mut elsewhere = Vec::new();
-        for (part, database) in self.parts.iter_mut().zip(&self.store.databases).skip(1) {
+        for (part, database) in self.parts.iter_mut().zip(self.store.databases.iter()).skip(1) {
             if !part.waiting.is_empty() {
                 let mut transaction = database.begin(Durability::Durable)?;
                 part.write(&mut *transaction, Some(self.id))?;
+                transaction.publish();
                 transaction.commit()?;
             }
             elsewhere.push(database.position()?);
         }
+        home.read_clock();
         self.parts[0].write(home, Some(self.id))?;
         Part { waiting: catalog, ..Part::default() }.write(home, None)?;
 
@@ -139,10 +150,11 @@ impl<'a> Batch<'a> {
         }
         commit.time = time;
         let positions = [vec![position], elsewhere].concat();
-        commit.version = Version { map_epoch: self.store.map.epoch, positions };
+        commit.version = Version { map_epoch: self.store.databases.map.epoch, positions };
         let body = rmp_serde::to_vec_named(&commit).expect("a commit record is plain data");
-        let record = NewCell { row_key: RowKey::nil(), column: COMMIT_COLUMN, body: Some(body) };
+        let record = NewCell::new(RowKey::nil(), COMMIT_COLUMN, Some(body));
         Part { waiting: vec![record], ..Part::default() }.write(home, None)?;
+        home.publish();
         Ok(commit)
     }
 }
@@ -158,14 +170,21 @@ impl Drop for Batch<'_> {
 
 impl Part {
     fn append(&mut self, transaction: &mut dyn Transaction, batch: Option<BatchId>) -> Result<()> {
-        let first = transaction.next().0.added_id;
-        transaction.append(batch, &self.waiting)?;
-        self.unindexed.extend(self.waiting.drain(..).zip(first.0..).map(|(cell, id)| KeyEntry {
+        let ids = transaction.next().0.added_id.0..;
+        let ref_key = |added_id| batch.map_or(added_id, |batch| batch.0);
+        let cells = self.waiting.iter().zip(ids.clone()).map(|(cell, id)| Appended {
             row_key: cell.row_key,
             column: cell.column,
-            ref_key: batch.map_or(id, |batch| batch.0),
-            added_id: AddedId(id),
-            digest: cell.body.as_deref().map(Digest::of),
+            ref_key: ref_key(id),
+            origin: None,
+            body: cell.body.as_deref(),
+            digest: cell.digest,
+        });
+        transaction.append(batch, &Vec::from_iter(cells))?;
+        self.unindexed.extend(self.waiting.drain(..).zip(ids).map(|(cell, id)| KeyEntry {
+            row_key: cell.row_key,
+            column: cell.column,
+            key: Key { ref_key: ref_key(id), added_id: AddedId(id), digest: cell.digest },
         }));
         Ok(())
     }

@@ -1,9 +1,18 @@
 //! A cell, `(row_key, column, ref_key) → body`, and the numbers that name it.
 
+use std::time::SystemTime;
+
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
+use uuid::Uuid;
 
-pub type RowKey = uuid::Uuid;
+use crate::body;
+use crate::shard::SHARDS;
+
+pub type RowKey = Uuid;
+
+/// An added id and a shard fit in one signed SQL integer.
+pub(crate) const MAX_ADDED_ID: u64 = i64::MAX as u64 / SHARDS - 1;
 
 /// A cell's place in its database's log. The store assigns it; within a shard it only ever rises.
 #[derive(
@@ -15,16 +24,19 @@ pub struct AddedId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BatchId(pub u64);
 
-impl BatchId {
-    pub(crate) fn random() -> Self {
-        // Both halves hold a few fixed bits. The shift keeps the id within a signed SQL integer.
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        Self((high ^ low) >> 1)
-    }
+/// 63 random bits, which fit in a signed SQL integer.
+pub(crate) fn random() -> u64 {
+    // Each half holds a few fixed bits.
+    let (high, low) = Uuid::new_v4().as_u64_pair();
+    (high ^ low) >> 1
 }
 
-/// A hash of a body. It tells a changed row from an unchanged one in a load's counts, and decides
-/// nothing about what is stored.
+/// Microseconds since 1970, UTC.
+pub(crate) fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
+}
+
+/// A hash of a body. It shows damage, and tells a changed row from an unchanged one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Digest(pub i64);
 
@@ -34,35 +46,82 @@ impl Digest {
     }
 }
 
-/// A cell to be written. The store gives it its `ref_key`: its batch's id, or its own added id.
+/// A cell of a load, or of the catalog. The store gives it its `ref_key`.
 #[derive(Clone, Debug)]
 pub struct NewCell {
-    pub row_key: RowKey,
-    pub column: &'static str,
-    /// `None` makes a tombstone.
-    pub body: Option<Vec<u8>>,
+    pub(crate) row_key: RowKey,
+    pub(crate) column: &'static str,
+    pub(crate) body: Option<Vec<u8>>,
+    pub(crate) digest: Option<Digest>,
 }
 
 impl NewCell {
-    pub(crate) fn stored_bytes(&self) -> usize {
-        const OVERHEAD_BYTES: usize = 64;
-        OVERHEAD_BYTES + self.body.as_ref().map_or(0, Vec::len)
+    /// With no body it is a tombstone.
+    pub fn new(row_key: RowKey, column: &'static str, body: Option<Vec<u8>>) -> Self {
+        Self { row_key, column, digest: body.as_deref().map(Digest::of), body }
+    }
+
+    pub fn digest(&self) -> Option<Digest> {
+        self.digest
     }
 }
 
-/// A stored cell that belongs to no batch.
+const OVERHEAD_BYTES: usize = 64;
+
+pub(crate) fn stored_bytes(body: Option<&[u8]>) -> usize {
+    OVERHEAD_BYTES + body.map_or(0, <[u8]>::len)
+}
+
+/// A stored cell, as readers meet it.
 #[derive(Clone, Debug)]
 pub struct Cell {
     pub added_id: AddedId,
     pub row_key: RowKey,
     pub column: String,
+    /// For a loaded cell, the number of its commit.
+    pub ref_key: u64,
+    /// Microseconds since 1970, UTC. For a loaded cell, the time of its commit.
+    pub created_at: i64,
+    /// `None` for a tombstone.
     pub body: Option<Vec<u8>>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// It was put, and became current in place of this cell, if there was one.
+    Current(Option<AddedId>),
+    /// It was put after a cell with a higher `ref_key`, and so was never current.
+    Late,
+    Loaded {
+        table: Uuid,
+        schema_version: u32,
+    },
+    Catalog,
+}
+
+impl Cell {
+    /// Roughly what it takes once its body is unpacked.
+    pub(crate) fn bytes(&self) -> usize {
+        let bytes = |body: &Vec<u8>| match self.origin {
+            Origin::Current(_) | Origin::Late => body::unpacked_bytes(body),
+            _ => body.len(),
+        };
+        OVERHEAD_BYTES + self.body.as_ref().map_or(0, bytes)
+    }
 }
 
 /// A stored cell of a batch, borrowed from the database.
 #[derive(Clone, Copy, Debug)]
 pub struct CellView<'a> {
+    pub added_id: AddedId,
     pub row_key: RowKey,
     pub column: &'a str,
     pub body: Option<&'a [u8]>,
+    pub digest: Option<Digest>,
+}
+
+/// Such a column is the store's or a table's, and no application may put to it.
+pub fn is_reserved(column: &str) -> bool {
+    column.starts_with('$')
 }

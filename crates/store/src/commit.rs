@@ -1,15 +1,16 @@
-//! The commit record, which makes a load visible, and the version that it brings about.
-
-use std::fmt;
+//! The commit record, which makes a load visible.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
-use crate::cell::{AddedId, BatchId};
+use crate::backend::Result;
+use crate::cell::{BatchId, Cell, Origin};
+use crate::error::StoreError;
+use crate::version::Version;
 
 pub(crate) const COMMIT_COLUMN: &str = "$commit";
-pub(crate) const MAIN_BRANCH: &str = "main";
+const MAIN_BRANCH: &str = "main";
 
 /// Stored as a map by field name. A missing field takes its default and an unknown one is
 /// skipped, so that fields can be added without a new format.
@@ -18,8 +19,10 @@ pub(crate) const MAIN_BRANCH: &str = "main";
 pub struct Commit {
     /// Microseconds since 1970, UTC. Set by the store, and never less than an earlier commit's.
     pub time: i64,
-    /// What made the commit: `load`, `demo` or `drop`.
+    /// What made the commit: `load`, `delete`, `revert`, `drop`, `apply`, `tag` or `demo`.
     pub source: String,
+    /// The first few files that a load read, as it was given their names.
+    pub files: Vec<String>,
     pub author: Option<String>,
     pub message: Option<String>,
     /// `None` means main.
@@ -51,32 +54,19 @@ pub struct Counts {
     pub removed: u64,
 }
 
-/// Names one state of the whole store. Its text is opaque to users.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Version {
-    pub map_epoch: u64,
-    /// One for each database, home first. Empty before the first commit.
-    pub positions: Vec<Position>,
-}
+impl Commit {
+    pub(crate) fn decode(cell: &Cell) -> Result<Self> {
+        rmp_serde::from_slice(cell.body.as_deref().unwrap_or_default())
+            .map_err(|error| StoreError::Damaged(format!("commit {}: {error}", cell.added_id.0)))
+    }
 
-/// How far one database's log had come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    /// Tells this log from another that a restore has put in its place.
-    pub epoch: u64,
-    pub added_id: AddedId,
-}
-
-impl Version {
-    /// The number of the latest commit in this version. Commits are ordered by it.
-    pub fn commit_number(&self) -> AddedId {
-        self.positions.first().map(|home| home.added_id).unwrap_or_default()
+    pub(crate) fn is_on_main(&self) -> bool {
+        self.branch.as_deref().is_none_or(|branch| branch == MAIN_BRANCH)
     }
 }
 
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.map_epoch)?;
-        self.positions.iter().try_for_each(|at| write!(f, "-{}.{}", at.epoch, at.added_id.0))
+impl TableChange {
+    pub(crate) fn origin(&self) -> Origin {
+        Origin::Loaded { table: self.table, schema_version: self.schema_version }
     }
 }

@@ -1,35 +1,66 @@
 //! Failures of the store, grouped by what the caller does next.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
+    // Mend the request.
+    #[error("{0}")]
+    Invalid(String),
     #[error(
         "there is no store in {}; name another folder with --store, \
          or make one with `cellcube load` or `cellcube demo`", .0.display()
     )]
     Missing(PathBuf),
+    #[error("{} is not a cellcube database; name another folder with --store", .0.display())]
+    Foreign(PathBuf),
+
+    // Try again.
+    #[error("the load was aborted before it could commit, and nothing was changed; run it again")]
+    Aborted,
+    #[error("the trigger has moved on, or been rewound, since that receipt; fetch its cells again")]
+    StaleReceipt,
+    #[error("over {waiting_mib} MiB of puts are waiting for the disk; try again shortly")]
+    Busy { waiting_mib: usize },
+
+    // Attend to the store or the machine.
     #[error(
         "{} has storage format {found}, and this cellcube reads formats up to {}; \
          nothing was changed: upgrade cellcube to open it", path.display(), crate::FORMAT
     )]
     NewerFormat { path: PathBuf, found: u32 },
-    #[error("{} is not a cellcube database; name another folder with --store", .0.display())]
-    Foreign(PathBuf),
-    #[error("the load was aborted before it could commit, and nothing was changed; run it again")]
-    Aborted,
-    #[error("the store is damaged: {0}; restore it from a copy")]
+    #[error(
+        "the store is damaged: {0}; `cellcube verify` lists the damage, and `cellcube restore` puts a backup back"
+    )]
     Damaged(String),
+    #[error("the disk of {} is full; nothing stored was lost: free some space and try again", .0.display())]
+    Full(PathBuf),
     #[error("cannot use {}: {cause}; {remedy}", path.display())]
     Storage { path: PathBuf, cause: String, remedy: &'static str },
 }
 
 impl StoreError {
-    pub(crate) fn io(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
-        move |error| Self::Storage {
-            path: path.into(),
-            cause: error.to_string(),
-            remedy: "check that --store names a folder that you may write to",
+    pub fn io(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
+        move |error| match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Self::Full(path.into()),
+            _ => Self::Storage {
+                path: path.into(),
+                cause: error.to_string(),
+                remedy: "check that it is a folder that you may write to",
+            },
         }
     }
+
+    /// For a list of damage, where the remedy is given once.
+    pub fn cause(self) -> String {
+        if let Self::Damaged(cause) = self { cause } else { self.to_string() }
+    }
 }
+
+macro_rules! invalid {
+    ($($message:tt)*) => {
+        $crate::StoreError::Invalid(format!($($message)*))
+    };
+}
+pub(crate) use invalid;

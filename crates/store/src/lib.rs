@@ -2,26 +2,44 @@
 //!
 //! Internal to cellcube, with no stable API. `docs/format.md` describes what is on disk.
 //!
-//! A load stages its cells as a [`Batch`], in ordinary transactions, and one [`Commit`] record in
-//! the home database makes them all visible. The store never looks inside a cell's body, but for
-//! the commit record's.
+//! An application's [`Put`] is visible once it is on disk. A load stages its cells as a [`Batch`],
+//! in ordinary transactions, and one [`Commit`] record in the home database makes them all visible.
+//! An [`Index`] and a [`Trigger`] each follow the log from a [`Cursor`]. The store never looks
+//! inside the body of a loaded cell.
 
 mod backend;
+mod backup;
 mod batch;
+mod body;
 mod cell;
 mod commit;
 mod error;
+mod get;
+mod index;
+mod log;
+mod put;
+mod records;
 mod shard;
 mod sqlite;
 mod store;
+mod trigger;
+mod verify;
+mod version;
 
-pub use backend::Span;
+pub use backend::{Hold, Span, prefixed};
 pub use batch::{Batch, Settlement};
-pub use cell::{AddedId, BatchId, Cell, CellView, Digest, NewCell, RowKey};
-pub use commit::{Commit, Counts, Position, TableChange, Version};
+pub use body::{Body, MAX_BODY_BYTES};
+pub use cell::{AddedId, BatchId, Cell, CellView, Digest, NewCell, Origin, RowKey, is_reserved};
+pub use commit::{Commit, Counts, TableChange};
 pub use error::StoreError;
+pub use get::Loaded;
+pub use index::{Entry, Index, IndexId, IndexStatus, Indexer, Search, Searched};
+pub use log::{Filter, LogEntry, Page};
+pub use put::{MAX_REF_KEY, Outcome, Put, PutReceipt, check_column};
 pub use shard::{SHARDS, Shard};
-pub use store::{LogEntry, Store};
+pub use store::{Faults, Store};
+pub use trigger::{Failure, Next, Parked, Receipt, Trigger, TriggerStatus};
+pub use version::{Cursor, Position, Version};
 
 /// The newest storage format that this build reads, and the one that it writes.
 pub const FORMAT: u32 = 1;

@@ -13,7 +13,11 @@ pub struct Shard(pub u16);
 impl Shard {
     /// Frozen: stored cells are found by it.
     pub fn of(row_key: RowKey) -> Self {
-        Self((XxHash3_64::oneshot(row_key.as_bytes()) % SHARDS) as u16)
+        Self::of_bytes(row_key.as_bytes())
+    }
+
+    pub(crate) fn of_bytes(key: &[u8]) -> Self {
+        Self((XxHash3_64::oneshot(key) % SHARDS) as u16)
     }
 }
 
@@ -37,6 +41,10 @@ impl ShardMap {
     }
 
     pub fn database_of(&self, row_key: RowKey) -> usize {
-        self.owners[usize::from(Shard::of(row_key).0)].into()
+        self.owner(Shard::of(row_key))
+    }
+
+    pub fn owner(&self, shard: Shard) -> usize {
+        self.owners[usize::from(shard.0)].into()
     }
 }

@@ -1,44 +1,73 @@
-//! Opens a store, reads what has been committed, and clears away what never will be.
+//! Opens a store, reads the cells of loads, and clears away those that will never commit.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
-use crate::backend::{Backend, BatchState, Durability, Result, Span};
+use parking_lot::{Condvar, Mutex};
+
+use crate::backend::{Backend, BatchState, Databases, Durability, Held, Result, Span};
+use crate::backup::sync_folder;
 use crate::batch::Batch;
-use crate::cell::{AddedId, BatchId, Cell, CellView, Digest, RowKey};
-use crate::commit::{COMMIT_COLUMN, Commit, MAIN_BRANCH, Version};
+use crate::cell::{BatchId, CellView, RowKey};
 use crate::error::StoreError;
-use crate::shard::ShardMap;
+use crate::put::Writer;
+use crate::shard::{Shard, ShardMap};
 use crate::sqlite::Sqlite;
+use crate::version::Version;
+
+/// How often a waiting reader looks for the writes of other processes.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 pub struct Store {
-    /// Home comes first.
-    pub(crate) databases: Vec<Box<dyn Backend>>,
-    pub(crate) map: ShardMap,
+    folder: PathBuf,
+    pub(crate) databases: Arc<Databases>,
+    pub(crate) writer: OnceLock<Writer>,
+    pub(crate) signal: Arc<Signal>,
 }
 
-/// A commit, with the catalog cells that were written with it.
-#[derive(Clone, Debug)]
-pub struct LogEntry {
-    pub commit: Commit,
-    pub catalog: Vec<Cell>,
+/// For tests. It is asked before each storage call and after each commit whether that is to fail.
+pub type Faults = Arc<dyn Fn() -> bool + Send + Sync>;
+
+/// Wakes the readers that wait for this process's writes.
+#[derive(Default)]
+pub(crate) struct Signal {
+    writes: Mutex<u64>,
+    raised: Condvar,
+}
+
+impl Signal {
+    pub fn raise(&self) {
+        *self.writes.lock() += 1;
+        self.raised.notify_all();
+    }
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
+        Self::open_with(folder, None)
+    }
+
+    pub fn open_with(folder: &Path, faults: Option<Faults>) -> Result<Self> {
         let missing = || StoreError::Missing(folder.to_owned());
-        let home = Sqlite::open(&database_path(folder, 0))?.ok_or_else(missing)?;
+        let home = Sqlite::open(&database_path(folder, 0), faults.clone())?.ok_or_else(missing)?;
         let map = rmp_serde::from_slice(&home.shard_map()?).ok().filter(ShardMap::is_whole);
         let map = map.ok_or_else(|| StoreError::Damaged("its shard map cannot be read".into()))?;
         let mut databases: Vec<Box<dyn Backend>> = vec![Box::new(home)];
         for number in 1..map.databases {
             let path = database_path(folder, number);
             let lost = || StoreError::Damaged(format!("{} is missing", path.display()));
-            databases.push(Box::new(Sqlite::open(&path)?.ok_or_else(lost)?));
+            databases.push(Box::new(Sqlite::open(&path, faults.clone())?.ok_or_else(lost)?));
         }
-        Ok(Self { databases, map })
+        let databases = Arc::new(Databases { all: databases, map });
+        Ok(Self {
+            folder: folder.to_owned(),
+            databases,
+            writer: OnceLock::new(),
+            signal: Arc::default(),
+        })
     }
 
     /// Opens the store in `folder`, or makes one there with its shards spread over `databases`.
@@ -50,7 +79,7 @@ impl Store {
         fs::create_dir_all(folder).map_err(StoreError::io(folder))?;
         let lock = File::create(folder.join("create.lock")).map_err(StoreError::io(folder))?;
         lock.lock().map_err(StoreError::io(folder))?;
-        if Sqlite::open(&database_path(folder, 0))?.is_none() {
+        if Sqlite::open(&database_path(folder, 0), None)?.is_none() {
             let map = ShardMap::even(databases);
             let body = rmp_serde::to_vec_named(&map).expect("a shard map is plain data");
             // Home comes last: once it exists, so does the whole store.
@@ -59,10 +88,7 @@ impl Store {
                 Sqlite::create(&database_path(folder, number), map)?;
             }
             // SQLite syncs the folder's entries, but not the entry of the folder itself.
-            #[cfg(unix)]
-            File::open(folder.join(".."))
-                .and_then(|parent| parent.sync_all())
-                .map_err(StoreError::io(folder))?;
+            sync_folder(&folder.join("..")).map_err(StoreError::io(folder))?;
         }
         Self::open(folder)
     }
@@ -71,39 +97,28 @@ impl Store {
         Batch::new(self)
     }
 
-    /// The commits on main since `version`, each with its cells of the `catalog` columns.
-    pub fn log(&self, catalog: &[&str], since: &Version) -> Result<Vec<LogEntry>> {
-        let columns = [catalog, &[COMMIT_COLUMN]].concat();
-        let (mut entries, mut cells) = (Vec::new(), Vec::new());
-        for cell in self.home().log(&columns, since.commit_number())? {
-            if cell.column != COMMIT_COLUMN {
-                cells.push(cell);
-                continue;
-            }
-            let commit: Commit = rmp_serde::from_slice(&cell.body.unwrap_or_default())
-                .map_err(|e| StoreError::Damaged(format!("commit {}: {e}", cell.added_id.0)))?;
-            let catalog = std::mem::take(&mut cells);
-            if commit.branch.as_deref().is_none_or(|branch| branch == MAIN_BRANCH) {
-                entries.push(LogEntry { commit, catalog });
-            }
-        }
-        if let Some(latest) = entries.last() {
-            self.check_reached(&latest.commit.version)?;
-        }
-        Ok(entries)
+    /// Where temporary files go that may be as large as a load.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
-    /// A database put back from an older copy would otherwise show half of a load.
-    fn check_reached(&self, version: &Version) -> Result<()> {
-        for (number, (database, named)) in self.databases.iter().zip(&version.positions).enumerate()
-        {
-            if database.position()?.added_id < named.added_id {
-                return Err(StoreError::Damaged(format!(
-                    "database {number} has lost cells that version {version} holds"
-                )));
+    /// The version, as soon as it is another than `seen`, or when `patience` has run out.
+    pub fn wait_past(&self, seen: &Version, patience: Duration) -> Result<Version> {
+        let deadline = Instant::now() + patience;
+        loop {
+            let before = *self.signal.writes.lock();
+            let version = self.version()?;
+            let left = deadline.saturating_duration_since(Instant::now());
+            if version != *seen || left.is_zero() {
+                return Ok(version);
             }
+            let mut writes = self.signal.writes.lock();
+            self.signal.raised.wait_while_for(
+                &mut writes,
+                |now| *now == before,
+                left.min(POLL_INTERVAL),
+            );
         }
-        Ok(())
     }
 
     /// Where the cells of a batch lie.
@@ -121,51 +136,21 @@ impl Store {
         span: &Span,
         mut visit: impl FnMut(CellView<'_>) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let (mut outcome, mut cells) = (Ok(()), 0);
-        self.databases[span.database].read(span, &mut |cell| {
-            cells += 1;
+        let mut outcome = Ok(());
+        self.visit(span, None, |cell| {
             outcome = visit(cell);
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        outcome?;
-        let (first, last) = (span.first.0, span.last.0);
-        if cells != last - first + 1 {
-            let cause = format!("some of the cells {first} to {last} are missing");
-            return Err(StoreError::Damaged(cause).into());
-        }
-        Ok(())
+        outcome
     }
 
-    /// For each key, the digest of its current loaded cell in `column` at `version`; `None` if it
-    /// has none, or a tombstone. Sorted keys are found fastest.
-    pub fn digests(
+    pub(crate) fn visit(
         &self,
-        column: &str,
-        keys: &[RowKey],
-        version: &Version,
-    ) -> Result<Vec<Option<Digest>>> {
-        let mut commits = HashMap::new();
-        let mut latest = vec![(AddedId::default(), None); keys.len()];
-        let mut failure = None;
-        for (number, database) in self.databases.iter().enumerate() {
-            let all = keys.iter().copied().enumerate();
-            let mut here = all.filter(|&(_, key)| self.map.database_of(key) == number);
-            database.look_up(column, &mut here, &mut |index, batch, digest| {
-                let state = commits.entry(batch).or_insert_with(|| {
-                    self.home().batch_state(batch).unwrap_or_else(|error| {
-                        failure = Some(error);
-                        None
-                    })
-                });
-                if let Some(BatchState::Committed(commit)) = *state
-                    && commit <= version.commit_number()
-                    && commit > latest[index].0
-                {
-                    latest[index] = (commit, digest);
-                }
-            })?;
-        }
-        failure.map_or_else(|| Ok(latest.into_iter().map(|(_, digest)| digest).collect()), Err)
+        span: &Span,
+        shard: Option<Shard>,
+        mut visit: impl FnMut(CellView<'_>) -> ControlFlow<()>,
+    ) -> Result<()> {
+        self.databases[span.database].read(span, shard, &mut visit)
     }
 
     /// Aborts every batch whose loader has died, and deletes its cells. Says how many there were.
@@ -174,7 +159,7 @@ impl Store {
         for batch in self.home().unfinished_batches()? {
             // A loader takes its hold under this lock too, so none is caught halfway.
             let lock = self.home().begin(Durability::Staged)?;
-            let hold = self.home().hold(batch)?;
+            let hold = self.home().hold(Held::Batch(batch))?;
             drop(lock);
             if hold.is_some() {
                 swept += usize::from(self.discard(batch)?);
@@ -196,15 +181,24 @@ impl Store {
         if !self.abort(batch)? {
             return Ok(false);
         }
+        self.erase(batch)?;
+        let mut transaction = self.home().begin(Durability::Staged)?;
+        transaction.move_batch(batch, Some(BatchState::Aborted), None)?;
+        transaction.commit()?;
+        Ok(true)
+    }
+
+    pub(crate) fn erase(&self, batch: BatchId) -> Result<()> {
         for span in self.spans(batch)? {
             let mut transaction = self.databases[span.database].begin(Durability::Durable)?;
             transaction.erase(&span)?;
             transaction.commit()?;
         }
-        let mut transaction = self.home().begin(Durability::Staged)?;
-        transaction.move_batch(batch, Some(BatchState::Aborted), None)?;
-        transaction.commit()?;
-        Ok(true)
+        Ok(())
+    }
+
+    pub(crate) fn database_of(&self, row_key: RowKey) -> &dyn Backend {
+        &*self.databases[self.databases.map.database_of(row_key)]
     }
 
     pub(crate) fn home(&self) -> &dyn Backend {
@@ -212,6 +206,6 @@ impl Store {
     }
 }
 
-fn database_path(folder: &Path, number: usize) -> PathBuf {
+pub(crate) fn database_path(folder: &Path, number: usize) -> PathBuf {
     folder.join(format!("cells-{number}.sqlite"))
 }

@@ -1,32 +1,44 @@
-//! `tables` and `describe`. They read the catalog alone, so they are quick however large a table.
+//! `tables`, `describe`, `model` and `verify`. Of a loaded table the first two read no row, so they
+//! are quick however large it is.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampSecondArray};
 use cellcube::{Database, Error};
 use cellcube_cube::{Snapshot, table_name};
 
-use crate::output::Output;
+use crate::columns::{numbers, texts, times};
+use crate::output::{At, Output, say};
 
-pub fn tables(database: &Database, output: Output) -> Result<(), Error> {
-    let snapshot = database.internals().0.cube().outline()?;
-    let tables = || snapshot.tables.values();
-    let rows = Int64Array::from_iter_values(tables().map(|table| table.rows as i64));
-    let updated = TimestampSecondArray::from_iter_values(tables().map(|t| t.updated / 1_000_000));
-    let columns = [
-        ("table", texts(tables().map(|table| table.schema.name.clone()))),
-        ("rows", Arc::new(rows) as ArrayRef),
-        ("key", texts(tables().map(|table| table.schema.names(&table.schema.key).join(", ")))),
-        ("slicers", texts(tables().map(|t| t.schema.names(&t.schema.slicers).join(", ")))),
-        ("updated", Arc::new(updated.with_timezone_utc())),
-    ];
-    print(columns, &snapshot, output)
+/// With the rows of the declared tables that are `wanted`, which only their cells can count.
+fn snapshot(
+    database: &Database,
+    at: &At,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<Snapshot, Error> {
+    let (cube, version) = (database.cube(), database.cube().version(at.text())?);
+    let model = cube.snapshot_at(&BTreeSet::new(), Some(&version))?.model;
+    let declared = model.tables.keys().filter(|name| wanted(name)).cloned().collect();
+    Ok(cube.snapshot_at(&declared, Some(&version))?)
 }
 
-pub fn describe(database: &Database, table: &str, output: Output) -> Result<(), Error> {
-    let snapshot = database.internals().0.cube().outline()?;
-    let table = snapshot.info(&table_name(table)?)?;
+pub fn tables(database: &Database, at: &At, output: Output) -> Result<(), Error> {
+    let snapshot = snapshot(database, at, |_| true)?;
+    let tables = || snapshot.tables.keys().flat_map(|name| snapshot.info(name));
+    let columns = [
+        ("table", texts(tables().map(|table| table.schema.name.clone()))),
+        ("rows", numbers(tables().map(|table| table.rows))),
+        ("key", texts(tables().map(|table| table.schema.names(&table.schema.key).join(", ")))),
+        ("slicers", texts(tables().map(|t| t.schema.names(&t.schema.slicers).join(", ")))),
+        ("updated", times(tables().map(|table| table.updated))),
+        ("misfits", numbers(tables().map(|t| t.declared.as_ref().map(|_| t.misfits.len() as u64)))),
+    ];
+    output.columns(columns, &snapshot.version)
+}
+
+pub fn describe(database: &Database, table: &str, at: &At, output: Output) -> Result<(), Error> {
+    let name = table_name(table)?;
+    let snapshot = snapshot(database, at, |declared| declared == name)?;
+    let table = snapshot.info(&name)?;
     let (schema, ids) = (&table.schema, 0..table.schema.columns.len());
     let role = |id| match (schema.slicers.contains(&id), schema.key.contains(&id)) {
         (true, _) => "slicer".to_owned(),
@@ -48,14 +60,21 @@ pub fn describe(database: &Database, table: &str, output: Output) -> Result<(), 
         ("length", texts(ids.map(length))),
         ("title", texts(schema.columns.iter().map(|column| column.title.clone()))),
     ];
-    print(columns, &snapshot, output)
+    output.columns(columns, &snapshot.version)
 }
 
-fn texts(values: impl Iterator<Item = String>) -> ArrayRef {
-    Arc::new(values.map(|text| Some(text).filter(|text| !text.is_empty())).collect::<StringArray>())
+pub fn model(database: &Database, at: &At) -> Result<(), Error> {
+    let model = snapshot(database, at, |_| false)?.model;
+    say(model.text.strip_suffix('\n').unwrap_or(&model.text))
 }
 
-fn print(columns: [(&str, ArrayRef); 5], snapshot: &Snapshot, output: Output) -> Result<(), Error> {
-    let batch = RecordBatch::try_from_iter(columns).expect("the columns are of one length");
-    output.write(&batch.schema(), &snapshot.version.to_string(), [Ok(batch)].into_iter())
+pub fn verify(database: &Database) -> Result<(), Error> {
+    let faults = database.verify();
+    if faults.is_empty() {
+        return say(&format!("no damage found; version {}", database.cube().version(None)?));
+    }
+    faults.iter().try_for_each(|fault| say(fault))?;
+    let remedy =
+        "an index can be rebuilt; for anything else, `cellcube restore` puts a backup back";
+    Err(Error::Failed(format!("the store is damaged; {remedy}")))
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cellcube::{Database, DateOrder, DecimalMark, Error, LoadOptions, LoadReport, Missing};
-use cellcube_ingest::Stage;
+use cellcube_ingest::{Stage, parse_delimiter, parse_pair};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -14,7 +14,7 @@ use crate::output::say;
 pub struct Load {
     /// The table, which is made if it does not exist
     table: String,
-    /// CSV (comma, semicolon, tab or pipe) or Parquet
+    /// CSV (comma, semicolon, tab or pipe), Parquet, Arrow, or JSON Lines named *.jsonl
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -25,10 +25,10 @@ pub struct Load {
     #[arg(long, value_name = "COL", value_delimiter = ',')]
     slicer: Vec<String>,
     /// Add a column with one value
-    #[arg(long, value_name = "COL=VALUE", value_parser = pair)]
+    #[arg(long, value_name = "COL=VALUE", value_parser = parse_pair)]
     set: Vec<(String, String)>,
     /// One of text, int, float, bool, date, timestamp, timestamptz, decimal(18,2), list, map
-    #[arg(long = "type", value_name = "COL=TYPE", value_parser = pair)]
+    #[arg(long = "type", value_name = "COL=TYPE", value_parser = parse_pair)]
     types: Vec<(String, String)>,
     /// Load only the rows that meet this SQL condition
     #[arg(long = "where", value_name = "EXPR")]
@@ -53,7 +53,7 @@ pub struct Load {
     #[arg(long, value_name = "COL", requires = "scenario", help_heading = VECTORS)]
     value: Option<String>,
     /// A column for each scenario: the vector's name, and a glob such as 'pnl=s*'
-    #[arg(long, value_name = "NAME=GLOB", value_parser = pair, help_heading = VECTORS)]
+    #[arg(long, value_name = "NAME=GLOB", value_parser = parse_pair, help_heading = VECTORS)]
     wide: Vec<(String, String)>,
     /// A row for each scenario and a column for each item; gives the columns `name` and `value`
     #[arg(long, help_heading = VECTORS)]
@@ -67,7 +67,7 @@ pub struct Load {
     missing: Missing,
 
     /// The separator of fields: one character, or `tab`
-    #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = SPELLING)]
+    #[arg(long, value_name = "CHAR", value_parser = parse_delimiter, help_heading = SPELLING)]
     delimiter: Option<u8>,
     /// The decimal mark, for numbers such as 1,234
     #[arg(long, value_name = "MARK", help_heading = SPELLING,
@@ -103,14 +103,16 @@ impl Load {
         options.decimal = self.decimal;
         options.date_order = self.date_order;
 
-        let report = with_progress(database, &self.table, &self.files, &options)?;
-        let LoadReport { version, added, changed, unchanged, removed, notes, .. } = report;
-        notes.iter().for_each(|note| eprintln!("warning: {note}"));
-        say(&format!(
-            "{}: {added} added, {changed} changed, {removed} removed, {unchanged} unchanged; version {version}",
-            self.table.to_lowercase()
-        ))
+        print_report(with_progress(database, &self.table, &self.files, &options)?)
     }
+}
+
+pub fn print_report(report: LoadReport) -> Result<(), Error> {
+    let LoadReport { table, version, added, changed, unchanged, removed, notes, .. } = report;
+    notes.iter().for_each(|note| eprintln!("warning: {note}"));
+    say(&format!(
+        "{table}: {added} added, {changed} changed, {removed} removed, {unchanged} unchanged; version {version}"
+    ))
 }
 
 /// The bar is drawn only on a terminal.
@@ -133,20 +135,6 @@ pub fn with_progress(
     });
     bar.finish_and_clear();
     report
-}
-
-fn pair(typed: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = typed.split_once('=').ok_or("it needs a name, then =, then a value")?;
-    let named = name.chars().any(char::is_alphanumeric);
-    named.then(|| (name.to_owned(), value.to_owned())).ok_or("it needs a name before the =")
-}
-
-fn delimiter(typed: &str) -> Result<u8, &'static str> {
-    match typed.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
-        _ => Err("it must be one character, such as ';', or `tab`"),
-    }
 }
 
 fn choice<T: Copy + Send + Sync + 'static>(

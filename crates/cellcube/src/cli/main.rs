@@ -1,17 +1,23 @@
 //! The `cellcube` command. Results go to standard output; progress, notes and errors do not.
 
+mod cells;
+mod columns;
+mod delete;
 mod demo;
 mod inspect;
 mod load;
+mod model;
 mod output;
+mod past;
 mod serve;
+mod triggers;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cellcube::{Database, Error};
 use clap::{Parser, Subcommand};
-use output::{Output, say};
+use output::{At, Output, say};
 
 /// A live analytical cube whose measures can be vectors: value at risk for any slice, in SQL.
 #[derive(Parser)]
@@ -35,7 +41,7 @@ struct Arguments {
 enum Command {
     /// Load a sample bank, print its VaR by desk, and serve it
     Demo(demo::Demo),
-    /// Load CSV or Parquet files into a table, all or nothing
+    /// Load CSV, Parquet, Arrow or JSON Lines files into a table, all or nothing
     Load(Box<load::Load>),
     /// Answer a query
     Sql {
@@ -43,20 +49,54 @@ enum Command {
         #[arg(allow_hyphen_values = true)]
         query: String,
         #[command(flatten)]
+        at: At,
+        #[command(flatten)]
         output: Output,
     },
     /// List the tables
-    Tables(Output),
+    Tables {
+        #[command(flatten)]
+        at: At,
+        #[command(flatten)]
+        output: Output,
+    },
     /// List a table's columns
     Describe {
         table: String,
         #[command(flatten)]
+        at: At,
+        #[command(flatten)]
         output: Output,
     },
+    /// Remove rows, by key or by condition
+    Delete(delete::Delete),
     /// Remove a table
     Drop { table: String },
-    /// Answer SQL over HTTP, on loopback
+    /// Answer HTTP on loopback, keep indexes current, and send webhooks
     Serve(serve::Serve),
+    /// List the loads and other commits, latest first
+    Log(past::Log),
+    /// Name a version, or list the names
+    Tag(past::Tag),
+    /// Undo a load by a new one
+    Revert(past::Revert),
+    /// Write and read an application's cells
+    #[command(subcommand)]
+    Cells(cells::Cells),
+    /// Store a model: tables over cells, indexes and triggers
+    Apply(model::Apply),
+    /// Print the model
+    Model(At),
+    /// List the indexes, or look something up
+    Indexes(model::Indexes),
+    /// List the triggers and their lag; resend or rewind
+    Triggers(triggers::Triggers),
+    /// Copy the store to a new folder, while it is in use
+    Backup { folder: PathBuf },
+    /// Make the store, which must not exist, from a backup
+    Restore { backup: PathBuf },
+    /// Read the whole store, and name any damaged cell or index
+    Verify,
 }
 
 fn main() -> ExitCode {
@@ -70,22 +110,50 @@ fn main() -> ExitCode {
 }
 
 fn run(Arguments { store, command }: Arguments) -> Result<(), Error> {
-    let database = match command {
-        Command::Demo(_) | Command::Load(_) | Command::Serve(_) => {
+    let database = match &command {
+        Command::Restore { backup } => {
+            let version = Database::restore(backup, &store)?;
+            return say(&format!("{}: restored; version {version}", store.display()));
+        }
+        Command::Demo(_) | Command::Load(_) | Command::Serve(_) | Command::Apply(_) => {
             Database::open_or_create(&store)?
         }
+        Command::Cells(cells) if cells.writes() => Database::open_or_create(&store)?,
         _ => Database::open(&store)?,
     };
     match command {
         Command::Demo(demo) => demo.run(&database, &store),
         Command::Load(load) => load.run(&database),
-        Command::Sql { query, output } => output.answer(database.sql(&query)?),
-        Command::Tables(output) => inspect::tables(&database, output),
-        Command::Describe { table, output } => inspect::describe(&database, &table, output),
+        Command::Sql { query, at, output } => {
+            let answer = match at.text() {
+                Some(moment) => database.at(moment)?.sql(&query)?,
+                None => database.sql(&query)?,
+            };
+            output.answer_with_version(answer)
+        }
+        Command::Tables { at, output } => inspect::tables(&database, &at, output),
+        Command::Describe { table, at, output } => {
+            inspect::describe(&database, &table, &at, output)
+        }
+        Command::Delete(delete) => delete.run(&database),
         Command::Drop { table } => {
             let version = database.drop_table(&table)?;
             say(&format!("{table}: dropped; version {version}"))
         }
         Command::Serve(serve) => serve.run(&database),
+        Command::Log(log) => log.run(&database),
+        Command::Tag(tag) => tag.run(&database),
+        Command::Revert(revert) => revert.run(&database),
+        Command::Cells(cells) => cells.run(&database),
+        Command::Apply(apply) => apply.run(&database),
+        Command::Model(at) => inspect::model(&database, &at),
+        Command::Indexes(indexes) => indexes.run(&database),
+        Command::Triggers(triggers) => triggers.run(&database),
+        Command::Backup { folder } => {
+            let version = database.backup(&folder)?;
+            say(&format!("{}: backed up; version {version}", folder.display()))
+        }
+        Command::Restore { .. } => unreachable!("it opens no store"),
+        Command::Verify => inspect::verify(&database),
     }
 }

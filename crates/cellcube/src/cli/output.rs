@@ -2,11 +2,13 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use cellcube::{Answer, Error};
+use cellcube::{Answer, Database, Error, Past};
 use cellcube_gateway::Format;
+use cellcube_store::Version;
 use clap::{Args, ValueEnum};
+use serde::Serialize;
 
 #[derive(Args, Clone, Copy, Default)]
 pub struct Output {
@@ -15,7 +17,24 @@ pub struct Output {
     format: FormatName,
 }
 
-#[derive(ValueEnum, Clone, Copy, Default)]
+#[derive(Args)]
+pub struct At {
+    /// Read the store as it was: at a version, a time with its offset, or a tag
+    #[arg(long, value_name = "VERSION|TIME|TAG")]
+    at: Option<String>,
+}
+
+impl At {
+    pub fn text(&self) -> Option<&str> {
+        self.at.as_deref()
+    }
+
+    pub fn of<'a>(&self, database: &'a Database) -> Result<Past<'a>, Error> {
+        database.at(self.text().unwrap_or("now"))
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, PartialEq)]
 enum FormatName {
     #[default]
     Table,
@@ -27,13 +46,36 @@ enum FormatName {
 impl Output {
     pub fn answer(self, answer: Answer<'_>) -> Result<(), Error> {
         let (schema, version) = (answer.schema().clone(), answer.version().to_owned());
-        self.write(&schema, &version, answer)
+        let warnings = answer.warnings().to_vec();
+        self.write(&schema, &version, &warnings, answer)?;
+        warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        Ok(())
     }
 
-    pub fn write(
+    /// Only JSON has a place for the version, so with the others it goes to standard error.
+    pub fn answer_with_version(self, answer: Answer<'_>) -> Result<(), Error> {
+        let version = answer.version().to_owned();
+        self.answer(answer)?;
+        if self.format != FormatName::Json {
+            eprintln!("version {version}");
+        }
+        Ok(())
+    }
+
+    pub fn columns<'a>(
+        self,
+        columns: impl IntoIterator<Item = (&'a str, ArrayRef)>,
+        version: &Version,
+    ) -> Result<(), Error> {
+        let batch = RecordBatch::try_from_iter(columns).expect("the columns are of one length");
+        self.write(&batch.schema(), &version.to_string(), &[], [Ok(batch)].into_iter())
+    }
+
+    fn write(
         self,
         schema: &SchemaRef,
         version: &str,
+        warnings: &[String],
         mut batches: impl Iterator<Item = Result<RecordBatch, Error>>,
     ) -> Result<(), Error> {
         let format = match self.format {
@@ -51,7 +93,7 @@ impl Output {
         let first = batches.next().transpose()?;
         let mut out = BufWriter::new(Stdout::default());
         let write = || {
-            let mut encoder = format.encoder(&mut out, schema, version)?;
+            let mut encoder = format.encoder(&mut out, schema, version, warnings)?;
             for batch in first.map(Ok).into_iter().chain(batches) {
                 encoder.write(&batch?)?;
             }
@@ -67,6 +109,16 @@ pub fn say(line: &str) -> Result<(), Error> {
     let mut out = Stdout::default();
     let written = writeln!(out, "{line}");
     if out.closed { Ok(()) } else { Ok(written?) }
+}
+
+/// Says whether the reader is still there.
+pub fn json_lines(items: &[impl Serialize]) -> Result<bool, Error> {
+    let mut out = BufWriter::new(Stdout::default());
+    let line = |item| {
+        serde_json::to_writer(&mut out, item).map_err(io::Error::from).and_then(|()| writeln!(out))
+    };
+    let written = items.iter().try_for_each(line).and_then(|()| out.flush());
+    if out.get_ref().closed { Ok(false) } else { Ok(written.map(|()| true)?) }
 }
 
 /// Notes whether the reader has gone, as `head` does, which is no failure of ours.

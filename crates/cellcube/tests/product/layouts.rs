@@ -180,3 +180,9 @@ fn what_sql_writes_loads_again_with_every_digit() {
         assert_eq!(space.rows(&format!("FROM from_{format}")), original);
     }
 }
+
+#[test]
+fn a_clean_transposed_file_loads_with_no_warning() {
+    let space = Workspace::new();
+    assert_eq!(space.file("in.csv", ",A\ns1,1\ns2,2\n").run("load t in.csv --transpose").1, "");
+}

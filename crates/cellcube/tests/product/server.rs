@@ -1,60 +1,10 @@
 //! `serve`, over a real socket.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
-
 use cellcube::arrow::ipc::reader::StreamReader;
-use serde_json::{Value, json};
-use ureq::http::Response;
-use ureq::{Agent, Body};
+use serde_json::json;
 
+use crate::client::Server;
 use crate::workspace::Workspace;
-
-struct Server {
-    process: Child,
-    base: String,
-    agent: Agent,
-}
-
-impl Server {
-    fn start(space: &Workspace) -> Self {
-        let mut process =
-            space.command("serve --listen 127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
-        let mut line = String::new();
-        BufReader::new(process.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let base = line[line.find("http://").expect(&line)..line.find("/v1").unwrap()].to_owned();
-        let agent = Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
-        Self { process, base, agent }
-    }
-
-    fn get(&self, path: &str) -> Response<Body> {
-        self.agent.get(format!("{}{path}", self.base)).call().unwrap()
-    }
-
-    fn post(&self, sql: &str) -> (u16, Value) {
-        let request = self.agent.post(format!("{}/v1/sql?cache=off&rollups=off", self.base));
-        let mut response =
-            request.content_type("application/x-www-form-urlencoded").send(sql).unwrap();
-        (
-            response.status().into(),
-            serde_json::from_reader(response.body_mut().as_reader()).unwrap(),
-        )
-    }
-
-    #[track_caller]
-    fn refuses(&self, sql: &str, part: &str) {
-        let (status, problem) = self.post(sql);
-        assert!((400..500).contains(&status) && problem["status"] == status, "{problem}");
-        assert!(problem["detail"].as_str().unwrap().contains(part), "{problem}");
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
-    }
-}
 
 #[test]
 fn it_makes_a_store_and_sees_other_processes_loads_at_once() {

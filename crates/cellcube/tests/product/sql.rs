@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use cellcube::arrow::array::{Array, AsArray};
+use cellcube::arrow::array::{Array, AsArray, RecordBatch};
 use cellcube::arrow::datatypes::Float64Type;
 use cellcube::arrow::util::display::array_value_to_string;
 use cellcube::{Database, Error, LoadOptions};
@@ -26,7 +26,7 @@ impl Session {
         let space = Workspace::new();
         cellcube_store::Store::open_or_create(&space.path("store"), databases).unwrap();
         let database = Database::open(space.path("store")).unwrap();
-        let plain = Arc::new(Engine::plain(database.internals().0.cube().clone()));
+        let plain = Arc::new(Engine::plain(database.cube().clone()));
         Self { space, database, plain, use_plain: false }
     }
 
@@ -34,12 +34,10 @@ impl Session {
         let (engine, runtime) = self.database.internals();
         let (engine, sql) =
             (if plain { self.plain.clone() } else { engine.clone() }, sql.to_owned());
-        let query = async move { engine.query(&sql).await?.batches.try_collect::<Vec<_>>().await };
+        let query =
+            async move { engine.query(&sql, None).await?.batches.try_collect::<Vec<_>>().await };
         let batches = runtime.block_on(runtime.spawn(query)).unwrap()?;
-        let rows = batches.iter().flat_map(|batch| {
-            (0..batch.num_rows()).map(|row| batch.columns().iter().map(|c| text(c, row)).collect())
-        });
-        Ok(rows.collect())
+        Ok(rows_of(batches.into_iter().map(Ok)))
     }
 
     fn load(&self, script: &str) -> Result<(), Error> {
@@ -58,6 +56,13 @@ impl Session {
             .load(table, &[self.space.file("in.csv", file).path("in.csv")], &options)
             .map(drop)
     }
+}
+
+pub fn rows_of(batches: impl Iterator<Item = Result<RecordBatch, Error>>) -> Vec<Vec<String>> {
+    let rows = |batch: RecordBatch| {
+        (0..batch.num_rows()).map(move |row| batch.columns().iter().map(|c| text(c, row)).collect())
+    };
+    batches.map(Result::unwrap).flat_map(rows).collect()
 }
 
 /// Floats are rounded to nine places, so that scripts can give them as people write them.

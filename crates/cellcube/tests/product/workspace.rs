@@ -70,8 +70,23 @@ impl Workspace {
     /// The rows as CSV, without the header, and with ` / ` between them.
     #[track_caller]
     pub fn rows(&self, query: &str) -> String {
-        let (csv, _) = self.run(&format!("sql --format csv \"{query}\""));
-        csv.lines().skip(1).collect::<Vec<_>>().join(" / ")
+        self.csv_rows(&format!("sql --format csv \"{query}\""))
+    }
+
+    #[track_caller]
+    pub fn rows_at(&self, query: &str, at: &str) -> String {
+        self.csv_rows(&format!("sql --format csv --at {at} \"{query}\""))
+    }
+
+    #[track_caller]
+    fn csv_rows(&self, line: &str) -> String {
+        self.run(line).0.lines().skip(1).collect::<Vec<_>>().join(" / ")
+    }
+
+    /// Gives what is printed.
+    #[track_caller]
+    pub fn apply(&self, model: &str) -> String {
+        self.file("model.toml", model).run("apply model.toml").0
     }
 
     /// Expects an orderly failure whose message holds every one of `parts`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, NullArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::Buffer;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -10,8 +10,12 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use cellcube_vector::BlockBuilder;
+use roaring::RoaringBitmap;
 
-use crate::schema::ColumnType;
+use super::RowEncoder;
+use crate::catalog::SliceKey;
+use crate::scan::take_column;
+use crate::schema::{ColumnType, TableSchema};
 use crate::table::seal_scalars;
 use crate::{CubeError, Result};
 
@@ -39,4 +43,19 @@ pub(crate) fn decode_batch(body: &[u8], kinds: &[ColumnType]) -> Result<Vec<Arra
         (None, _) => seal_scalars(new_null_array(&kind.arrow(), rows)),
     };
     kinds.iter().enumerate().map(column).collect()
+}
+
+/// All of a batch's rows are of one slice.
+pub(crate) fn slice_of_batch(schema: &TableSchema, columns: &[ArrayRef]) -> Result<SliceKey> {
+    let (kinds, mut first_row, mut slice) = (schema.kinds(), columns.to_vec(), Vec::new());
+    for &id in &schema.slicers {
+        first_row[id] = take_column(&columns[id], kinds[id], &UInt32Array::from(vec![0]))?;
+    }
+    RowEncoder::new(&kinds, &first_row, &schema.slicers).key(0, &mut slice);
+    Ok(slice.into())
+}
+
+/// The ordinals of a batch's rows that remain.
+pub(crate) fn decode_kept(body: &[u8]) -> Result<RoaringBitmap> {
+    RoaringBitmap::deserialize_from(body).map_err(|error| CubeError::damaged("a bitmap", error))
 }

@@ -27,6 +27,10 @@ pub(crate) fn split_row<'a>(mut body: &'a [u8], columns: usize) -> Result<Vec<Va
     split().ok_or_else(malformed)
 }
 
+pub(crate) fn slice_of_row(schema: &TableSchema, values: &[Value<'_>]) -> Vec<u8> {
+    schema.slicers.iter().flat_map(|&id| values[id].0).copied().collect()
+}
+
 /// An array for each of the `columns`, from keys that were encoded from them.
 pub(crate) fn decode_keys<'a>(
     schema: &TableSchema,
@@ -79,11 +83,11 @@ impl<'a> Value<'a> {
         self.nullable(Self::binary).ok_or_else(malformed)
     }
 
-    fn nullable<T>(self, read: impl FnOnce(Self) -> Option<T>) -> Option<Option<T>> {
+    pub(super) fn nullable<T>(self, read: impl FnOnce(Self) -> Option<T>) -> Option<Option<T>> {
         if self.0 == NIL { Some(None) } else { read(self).map(Some) }
     }
 
-    fn binary(mut self) -> Option<&'a [u8]> {
+    pub(super) fn binary(mut self) -> Option<&'a [u8]> {
         decode::read_bin_len(&mut self.0).ok().map(|_| self.0)
     }
 
@@ -91,11 +95,11 @@ impl<'a> Value<'a> {
         decode::read_str_from_slice(self.0).ok().map(|(text, _)| text)
     }
 
-    fn int(mut self) -> Option<i64> {
+    pub(super) fn int(mut self) -> Option<i64> {
         decode::read_int(&mut self.0).ok()
     }
 
-    fn float(mut self) -> Option<f64> {
+    pub(super) fn float(mut self) -> Option<f64> {
         self.int().map(|whole| whole as f64).or_else(|| decode::read_f64(&mut self.0).ok())
     }
 
@@ -189,6 +193,6 @@ impl ScalarBuilder {
     }
 }
 
-fn malformed() -> CubeError {
+pub(super) fn malformed() -> CubeError {
     CubeError::damaged("a row", "it does not match its table's columns")
 }

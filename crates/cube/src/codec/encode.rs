@@ -53,12 +53,9 @@ impl<'a> RowEncoder<'a> {
                 ColumnType::Timestamp | ColumnType::TimestampTz => {
                     int(array.as_primitive::<TimestampMicrosecondType>().value(row));
                 }
-                ColumnType::Float => match array.as_primitive::<Float64Type>().value(row) {
-                    whole if whole.fract() == 0.0 && whole.abs() <= LARGEST_EXACT => {
-                        int(whole as i64);
-                    }
-                    value => _ = encode::write_f64(out, value),
-                },
+                ColumnType::Float => {
+                    write_float(out, array.as_primitive::<Float64Type>().value(row))
+                }
                 ColumnType::Bool => _ = encode::write_bool(out, array.as_boolean().value(row)),
                 ColumnType::Text => text(array.as_string(), row, out),
                 ColumnType::Decimal { .. } => {
@@ -83,6 +80,14 @@ impl<'a> RowEncoder<'a> {
                 }
             }
         }
+    }
+}
+
+pub(crate) fn write_float(out: &mut ByteBuf, value: f64) {
+    if value.fract() == 0.0 && value.abs() <= LARGEST_EXACT {
+        let _ = encode::write_sint(out, value as i64);
+    } else {
+        let _ = encode::write_f64(out, value);
     }
 }
 

@@ -3,10 +3,12 @@
 mod batch;
 mod decode;
 mod encode;
+mod json;
 
-pub(crate) use batch::{decode_batch, encode_batch};
-pub(crate) use decode::{ScalarBuilder, Value, decode_keys, split_row};
-pub(crate) use encode::RowEncoder;
+pub(crate) use batch::{decode_batch, decode_kept, encode_batch, slice_of_batch};
+pub(crate) use decode::{ScalarBuilder, Value, decode_keys, slice_of_row, split_row};
+pub(crate) use encode::{RowEncoder, write_float};
+pub(crate) use json::loaded_json;
 
 /// One row of a table with a key.
 pub(crate) const ROW_COLUMN: &str = "$row";

@@ -52,8 +52,8 @@ pub(super) fn plan<'a>(segments: impl Iterator<Item = (&'a Segment, usize)>) -> 
 pub(super) fn merge(kinds: &[ColumnType], old: &[LiveSegment]) -> Result<Segment> {
     let mut runs: Vec<Run> = Vec::new();
     let mut parts = Vec::new();
-    for LiveSegment { segment, live } in old {
-        for ((cell, ordinal), _) in segment.origins().zip(live).filter(|&(_, live)| live) {
+    for part @ LiveSegment { segment, live } in old {
+        for (cell, ordinal) in part.origins() {
             match runs.last_mut() {
                 Some(run) if run.cell == cell && run.first_ordinal + run.rows == ordinal => {
                     run.rows += 1;

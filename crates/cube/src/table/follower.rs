@@ -1,19 +1,22 @@
-//! Keeps one table current: applies commits in order, and publishes a snapshot after the last.
+//! Keeps one table current: applies its part of the log in order, and publishes a snapshot after the last.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
-use cellcube_store::{AddedId, RowKey, Span, Store, TableChange};
-use foldhash::{HashMap, HashMapExt};
+use cellcube_store::{AddedId, Cursor, RowKey, Span, Store, TableChange, Version};
+use foldhash::{HashMap, HashMapExt, HashSet};
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 
+use super::declared::Row;
 use super::reader::{Event, Reader, Stretch};
-use super::segment::Segment;
+use super::segment::{SEGMENT_ROWS, Segment};
 use super::{LiveSegment, Table, compaction};
 use crate::Result;
-use crate::catalog::{SliceKey, TableInfo};
+use crate::catalog::{Shape, Shapes, SliceKey, TableInfo};
+use crate::codec::ROW_COLUMN;
+use crate::model::Declared;
 use crate::schema::{ColumnType, TableSchema};
 
 /// Small commits are read together, up to this size, so that they share segments.
@@ -28,6 +31,10 @@ pub(crate) struct Follower {
     order: BTreeMap<SliceKey, Vec<SegmentId>>,
     /// Where each key's live row is.
     rows: HashMap<RowKey, (SegmentId, u32)>,
+    /// The cells of rows with no key that have been met.
+    batches: HashSet<RowKey>,
+    /// How far a declared table has read.
+    cursor: Cursor,
     next_id: SegmentId,
     published: Option<Arc<Table>>,
 }
@@ -54,6 +61,8 @@ impl Follower {
             segments: HashMap::new(),
             order: BTreeMap::new(),
             rows: HashMap::new(),
+            batches: HashSet::default(),
+            cursor: Cursor::default(),
             next_id: 0,
             published: None,
         }
@@ -68,7 +77,61 @@ impl Follower {
         self.published.as_ref().map(|table| table.info.last_commit).unwrap_or_default()
     }
 
-    /// Applies the `changes` since [`Self::last_commit`], which bring the table to `info`.
+    /// Brings a table of either kind to a version, at which the catalog has `info` for it.
+    pub fn reach(
+        &mut self,
+        store: &Store,
+        info: &TableInfo,
+        changes: &[TableChange],
+        version: &Version,
+    ) -> Result<Arc<Table>> {
+        match &info.declared {
+            Some(declared) => self.follow_cells(store, info, declared, version),
+            None => self.advance(store, info, changes),
+        }
+    }
+
+    fn follow_cells(
+        &mut self,
+        store: &Store,
+        info: &TableInfo,
+        declared: &Declared,
+        until: &Version,
+    ) -> Result<Arc<Table>> {
+        let mut info = self.published.as_ref().map_or(info, |table| &table.info).clone();
+        let (filter, mut changed) = (declared.filter(), false);
+        loop {
+            let page = store.read_log(&filter, &self.cursor, until, SEGMENT_ROWS)?;
+            self.cursor = page.next;
+            let Some(last) = page.cells.last() else { break };
+            (info.updated, changed) = (info.updated.max(last.created_at), true);
+            let mut reader = Reader::new(&self.schema, &self.wanted);
+            for (key, row) in declared.touched(store, &page.cells, until)? {
+                let body = if let Row::Body(body) = &row { Some(&body[..]) } else { None };
+                reader.take(key, ROW_COLUMN, body)?;
+                if let Row::Misfit(misfit) = row {
+                    Arc::make_mut(&mut info.misfits).insert(key, misfit);
+                } else if info.misfits.contains_key(&key) {
+                    Arc::make_mut(&mut info.misfits).remove(&key);
+                }
+            }
+            self.apply(reader.finish()?);
+            self.compact()?;
+        }
+        if let Some(table) = self.published.as_ref().filter(|_| !changed) {
+            return Ok(table.clone());
+        }
+        let lengths =
+            (1..).zip(declared.fields()).filter_map(|(id, field)| Some((id, field.length?)));
+        let shapes: Shapes =
+            lengths.map(|(id, length)| (id, Shape { length, labels: None })).collect();
+        info.slices =
+            Arc::new(self.order.keys().map(|slice| (slice.clone(), shapes.clone())).collect());
+        info.rows = self.rows.len() as u64;
+        Ok(self.publish(info))
+    }
+
+    /// For a loaded table: applies the `changes` since [`Self::last_commit`], which bring the table to `info`.
     pub fn advance(
         &mut self,
         store: &Store,
@@ -89,12 +152,16 @@ impl Follower {
             }
             self.compact()?;
         }
+        Ok(self.publish(info.clone()))
+    }
+
+    fn publish(&mut self, info: TableInfo) -> Arc<Table> {
         let mut slices = BTreeMap::new();
         for (slice, ids) in &self.order {
             let frozen = ids.iter().map(|id| self.segments.get_mut(id).expect("listed").freeze());
             slices.insert(slice.clone(), frozen.collect());
         }
-        Ok(self.published.insert(Arc::new(Table { info: info.clone(), slices })).clone())
+        self.published.insert(Arc::new(Table { info, slices })).clone()
     }
 
     fn apply(&mut self, Stretch { segments, events }: Stretch) {
@@ -111,6 +178,17 @@ impl Follower {
                     self.rows.insert(key, (first_id + index, row))
                 }
                 Event::Row(key, None) => self.rows.remove(&key),
+                Event::Rows(cell, index) => {
+                    // A revert has written the cell again.
+                    if !self.batches.insert(cell) {
+                        kept.remove(&cell);
+                        let none = HashMap::from_iter([(cell, RoaringBitmap::new())]);
+                        let earlier =
+                            self.segments.iter_mut().filter(|(id, _)| **id < first_id + index);
+                        earlier.for_each(|(_, tracked)| tracked.keep_only(&none));
+                    }
+                    None
+                }
                 Event::Kept(cell, ordinals) => kept.insert(cell, ordinals).and(None),
             };
             if let Some((id, row)) = old {

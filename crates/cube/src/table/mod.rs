@@ -5,7 +5,9 @@
 
 mod builder;
 mod compaction;
+mod declared;
 mod follower;
+mod history;
 mod reader;
 mod segment;
 
@@ -14,7 +16,10 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 pub(crate) use builder::{gather, seal_scalars};
+use cellcube_store::RowKey;
+pub use declared::Misfit;
 pub(crate) use follower::Follower;
+pub use history::History;
 pub(crate) use segment::{SEGMENT_ROWS, Segment};
 
 use crate::catalog::{SliceKey, TableInfo};
@@ -36,4 +41,11 @@ impl Table {
 pub struct LiveSegment {
     pub(crate) segment: Arc<Segment>,
     pub(crate) live: BooleanBuffer,
+}
+
+impl LiveSegment {
+    /// The cell of each live row, and its ordinal there.
+    pub(crate) fn origins(&self) -> impl Iterator<Item = (RowKey, u32)> {
+        self.segment.origins().zip(&self.live).filter_map(|(origin, live)| live.then_some(origin))
+    }
 }

@@ -4,15 +4,14 @@
 
 use std::collections::HashMap;
 
-use arrow::array::{ArrayRef, UInt32Array};
-use cellcube_store::{CellView, RowKey, Span, Store};
+use cellcube_store::{RowKey, Span, Store};
 use roaring::RoaringBitmap;
 
 use super::builder::SegmentBuilder;
 use super::segment::{Run, Segment};
 use crate::catalog::SliceKey;
-use crate::codec::{KEPT_COLUMN, ROW_COLUMN, ROWS_COLUMN, RowEncoder, decode_batch, split_row};
-use crate::scan::take_column;
+use crate::codec::{KEPT_COLUMN, ROW_COLUMN, ROWS_COLUMN, decode_batch, decode_kept};
+use crate::codec::{slice_of_batch, slice_of_row, split_row};
 use crate::schema::{ColumnType, TableSchema};
 use crate::{CubeError, Result};
 
@@ -26,6 +25,8 @@ pub(super) struct Stretch {
 pub(super) enum Event {
     /// A key now has this row of this one of the stretch's segments, or with `None` has no row.
     Row(RowKey, Option<(u32, u32)>),
+    /// A cell of rows with no key is this one of the stretch's segments, in place of any before it.
+    Rows(RowKey, u32),
     /// Of a cell of rows with no key, only these ordinals are left.
     Kept(RowKey, RoaringBitmap),
 }
@@ -51,7 +52,13 @@ impl<'a> Reader<'a> {
     }
 
     pub fn read(mut self, store: &Store, spans: &[Span]) -> Result<Stretch> {
-        spans.iter().try_for_each(|span| store.read(span, |cell| self.take(cell)))?;
+        for span in spans {
+            store.read(span, |cell| self.take(cell.row_key, cell.column, cell.body))?;
+        }
+        self.finish()
+    }
+
+    pub fn finish(self) -> Result<Stretch> {
         let finish = |(slice, pending)| match pending {
             Pending::Open(builder) => Ok((slice, builder.finish()?)),
             Pending::Whole(segment) => Ok((slice, segment)),
@@ -60,16 +67,13 @@ impl<'a> Reader<'a> {
         Ok(Stretch { segments, events: self.events })
     }
 
-    fn take(&mut self, CellView { row_key, column, body }: CellView<'_>) -> Result<()> {
+    pub fn take(&mut self, row_key: RowKey, column: &str, body: Option<&[u8]>) -> Result<()> {
         let event = match (column, body) {
             (ROW_COLUMN, Some(body)) => Event::Row(row_key, Some(self.take_row(row_key, body)?)),
             (ROW_COLUMN, None) => Event::Row(row_key, None),
-            (ROWS_COLUMN, Some(body)) => return self.take_rows(row_key, body),
+            (ROWS_COLUMN, Some(body)) => Event::Rows(row_key, self.take_rows(row_key, body)?),
             (ROWS_COLUMN, None) => Event::Kept(row_key, RoaringBitmap::new()),
-            (KEPT_COLUMN, Some(body)) => {
-                let kept = RoaringBitmap::deserialize_from(body);
-                Event::Kept(row_key, kept.map_err(|e| CubeError::damaged("a bitmap", e))?)
-            }
+            (KEPT_COLUMN, Some(body)) => Event::Kept(row_key, decode_kept(body)?),
             _ => return Err(CubeError::damaged("a cell", format!("its column is `{column}`"))),
         };
         self.events.push(event);
@@ -78,8 +82,7 @@ impl<'a> Reader<'a> {
 
     fn take_row(&mut self, cell: RowKey, body: &[u8]) -> Result<(u32, u32)> {
         let values = split_row(body, self.wanted.len())?;
-        let slice: Vec<u8> =
-            self.schema.slicers.iter().flat_map(|&id| values[id].0).copied().collect();
+        let slice = slice_of_row(self.schema, &values);
         if let Some(&index) = self.filling.get(&slice)
             && let Pending::Open(builder) = &mut self.segments[index].1
             && let Some(row) = builder.push(cell, &values)?
@@ -94,18 +97,11 @@ impl<'a> Reader<'a> {
         Ok((index as u32, row))
     }
 
-    fn take_rows(&mut self, cell: RowKey, body: &[u8]) -> Result<()> {
-        let kinds = self.schema.kinds();
-        let columns = decode_batch(body, &kinds)?;
-        let slicers = &self.schema.slicers;
-        let mut first_row: Vec<ArrayRef> = columns.clone();
-        for &id in slicers {
-            first_row[id] = take_column(&columns[id], kinds[id], &UInt32Array::from(vec![0]))?;
-        }
-        let mut slice = Vec::new();
-        RowEncoder::new(&kinds, &first_row, slicers).key(0, &mut slice);
+    fn take_rows(&mut self, cell: RowKey, body: &[u8]) -> Result<u32> {
+        let columns = decode_batch(body, &self.schema.kinds())?;
+        let slice = slice_of_batch(self.schema, &columns)?;
         let runs = vec![Run { cell, first_ordinal: 0, rows: columns[0].len() as u32 }];
-        self.segments.push((slice.into(), Pending::Whole(Segment { columns, runs })));
-        Ok(())
+        self.segments.push((slice, Pending::Whole(Segment { columns, runs })));
+        Ok(self.segments.len() as u32 - 1)
     }
 }

@@ -42,6 +42,13 @@ impl Segment {
         Widths((0..self.columns.len()).map(|id| self.vector_bytes(id)).collect())
     }
 
+    /// Roughly: it counts a word for each value that is no vector.
+    pub fn bytes(&self) -> usize {
+        let value_bytes = |id| self.vector_bytes(id).max(size_of::<u64>());
+        let row_bytes: usize = (0..self.columns.len()).map(value_bytes).sum();
+        self.rows() * row_bytes + size_of_val(&self.runs[..])
+    }
+
     /// What one row's vector takes in this column; 0 if it holds none.
     pub fn vector_bytes(&self, column: usize) -> usize {
         match self.columns[column].data_type() {

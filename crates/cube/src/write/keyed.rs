@@ -19,7 +19,7 @@ pub(super) struct Keys {
 }
 
 struct Seen {
-    digest: Digest,
+    digest: Option<Digest>,
     file: usize,
     number: u64,
 }
@@ -43,10 +43,11 @@ impl Keys {
             let row_key = RowKey::new_v5(&schema.id, &key);
             let body = bodies.row(row, capacity);
             capacity = body.len() + 16;
+            let cell = NewCell::new(row_key, ROW_COLUMN, Some(body));
             match self.seen.entry(row_key) {
                 Entry::Vacant(entry) => {
                     let file = self.files.len() - 1;
-                    entry.insert(Seen { digest: Digest::of(&body), file, number });
+                    entry.insert(Seen { digest: cell.digest(), file, number });
                 }
                 Entry::Occupied(entry) => {
                     let (first, place) = (entry.get(), rows.place(row));
@@ -60,7 +61,7 @@ impl Keys {
                     return Err(place.error(None, problem));
                 }
             }
-            batch.put(NewCell { row_key, column: ROW_COLUMN, body: Some(body) })?;
+            batch.put(cell)?;
         }
         Ok(())
     }
@@ -74,10 +75,10 @@ impl Keys {
         let mut keys: Vec<RowKey> = self.seen.keys().copied().collect();
         keys.sort_unstable();
         let mut counts = Counts::default();
-        for (key, stored) in keys.iter().zip(store.digests(ROW_COLUMN, &keys, version)?) {
-            match stored {
+        for (key, stored) in keys.iter().zip(store.loaded(ROW_COLUMN, &keys, version)?) {
+            match stored.and_then(|cell| cell.digest) {
                 None => counts.added += 1,
-                Some(digest) if digest == self.seen[key].digest => counts.unchanged += 1,
+                digest if digest == self.seen[key].digest => counts.unchanged += 1,
                 Some(_) => counts.changed += 1,
             }
         }

@@ -86,11 +86,7 @@ impl Waiting {
         }
         let body = encode_batch(gather(&schema.kinds(), &taken)?)?;
         self.parts = rest;
-        Ok(batch.put(NewCell {
-            row_key: RowKey::new_v4(),
-            column: ROWS_COLUMN,
-            body: Some(body),
-        })?)
+        Ok(batch.put(NewCell::new(RowKey::new_v4(), ROWS_COLUMN, Some(body)))?)
     }
 }
 

@@ -7,6 +7,7 @@
 mod keyed;
 mod keyless;
 mod replace;
+mod revert;
 mod settle;
 mod shape;
 
@@ -23,6 +24,7 @@ use uuid::Uuid;
 use self::keyed::Keys;
 use self::keyless::Pending;
 use self::replace::Replacement;
+pub use self::revert::Reverted;
 use self::settle::Settler;
 use self::shape::Lineup;
 use crate::Result;
@@ -52,6 +54,7 @@ pub struct WriteOptions {
     /// A scenario that the slice has and a vector lacks counts as zero.
     pub missing_is_zero: bool,
     pub source: String,
+    pub files: Vec<String>,
     pub message: Option<String>,
     /// Refuse, at the commit, a table that any other source has written to.
     pub sole_source: bool,
@@ -96,7 +99,10 @@ struct Load<'a> {
 impl Cube {
     pub fn target(&self, name: &str) -> Result<Target> {
         let catalog = self.catalog()?;
-        Ok(Target { id: catalog.table_id(name), existing: catalog.tables.get(name).cloned() })
+        let outline = catalog.outline();
+        let existing =
+            outline.tables.contains_key(name).then(|| outline.loaded_info(name).cloned());
+        Ok(Target { id: catalog.table_id(name), existing: existing.transpose()? })
     }
 }
 

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cellcube_store::{AddedId, NewCell, RowKey, Store, TableChange};
+use cellcube_store::{NewCell, RowKey, TableChange};
 use foldhash::{HashMap, HashMapExt};
 use roaring::RoaringBitmap;
 
@@ -14,6 +14,7 @@ use super::keyed::Keys;
 use crate::Result;
 use crate::catalog::{SliceKey, TableInfo};
 use crate::codec::{KEPT_COLUMN, ROW_COLUMN, ROWS_COLUMN, decode_keys};
+use crate::cube::Cube;
 use crate::scan::{Expr, Scan, truths};
 use crate::schema::TableSchema;
 use crate::table::{Follower, Table};
@@ -73,19 +74,9 @@ impl Replacement {
         Ok(true)
     }
 
-    pub fn last_commit(&self) -> AddedId {
-        self.stored.as_ref().map(Follower::last_commit).unwrap_or_default()
-    }
-
-    /// What must go from the table at `info`, reached by the `changes` since [`Self::last_commit`].
-    pub fn removal(
-        &mut self,
-        store: &Store,
-        info: &TableInfo,
-        changes: Vec<TableChange>,
-        keys: &Keys,
-    ) -> Result<Removal> {
-        let table = self.read(store, info, changes)?;
+    /// What must go from the table at `info`.
+    pub fn removal(&mut self, cube: &Cube, info: &TableInfo, keys: &Keys) -> Result<Removal> {
+        let table = cube.held(info)?.map_or_else(|| self.read(cube, info), Ok)?;
         let scan = Scan::new(&table, &self.conditions)?;
         let mut matched = HashMap::new();
         for index in 0..scan.segments() {
@@ -114,11 +105,7 @@ impl Replacement {
                     cleared &= goes;
                     removal.rows += u64::from(goes);
                     if keyed && goes {
-                        removal.cells.push(NewCell {
-                            row_key: cell,
-                            column: ROW_COLUMN,
-                            body: None,
-                        });
+                        removal.cells.push(NewCell::new(cell, ROW_COLUMN, None));
                     } else if !keyed {
                         let (kept, changed) = cells.entry(cell).or_default();
                         *changed |= goes;
@@ -134,12 +121,9 @@ impl Replacement {
         Ok(removal)
     }
 
-    fn read(
-        &mut self,
-        store: &Store,
-        info: &TableInfo,
-        changes: Vec<TableChange>,
-    ) -> Result<Arc<Table>> {
+    fn read(&mut self, cube: &Cube, info: &TableInfo) -> Result<Arc<Table>> {
+        let since = self.stored.as_ref().map(Follower::last_commit).unwrap_or_default();
+        let changes = cube.changes(info, since)?;
         let mut reached = HashMap::new();
         for slice in changes.iter().flat_map(|change| &change.slices) {
             if !reached.contains_key(slice) {
@@ -150,16 +134,16 @@ impl Replacement {
         let changes: Vec<_> = changes.into_iter().filter(wanted).collect();
         let reads = |id| self.conditions.iter().any(|expr| expr.columns().contains(&id));
         let stored = self.stored.get_or_insert_with(|| Follower::new(&info.schema, reads));
-        stored.advance(store, info, &changes)
+        stored.advance(cube.store(), info, &changes)
     }
 }
 
-fn kept_cell(row_key: RowKey, mut kept: RoaringBitmap) -> NewCell {
+pub(super) fn kept_cell(row_key: RowKey, mut kept: RoaringBitmap) -> NewCell {
     if kept.is_empty() {
-        return NewCell { row_key, column: ROWS_COLUMN, body: None };
+        return NewCell::new(row_key, ROWS_COLUMN, None);
     }
     kept.optimize();
     let mut body = Vec::new();
     kept.serialize_into(&mut body).expect("writing to memory cannot fail");
-    NewCell { row_key, column: KEPT_COLUMN, body: Some(body) }
+    NewCell::new(row_key, KEPT_COLUMN, Some(body))
 }

@@ -38,13 +38,14 @@ impl<'a> Settler<'a> {
             return Err(load.conflict("dropped"));
         }
         let current = catalog.tables.get(&load.schema.name).cloned();
+        if current.as_ref().is_some_and(|table| table.declared.is_some()) {
+            catalog.outline().loaded_info(&load.schema.name)?;
+        }
         let last_commit = current.as_ref().map(|table| table.last_commit);
         if self.prepared.as_ref().is_some_and(|(seen, _)| *seen == last_commit) {
             return Ok(());
         }
         let version = catalog.version.clone();
-        let since = load.replacement.as_ref().map(|replacement| replacement.last_commit());
-        let changes = since.map(|since| catalog.changes_since(load.schema.id, since));
         drop(catalog);
 
         let schema = load.schema_after(current.as_ref())?;
@@ -54,9 +55,9 @@ impl<'a> Settler<'a> {
             if !schema.key.is_empty() {
                 counts = load.keys.count(store, &version)?;
             }
-            if let (Some(replacement), Some(changes)) = (&mut load.replacement, changes) {
+            if let Some(replacement) = &mut load.replacement {
                 let info = TableInfo { schema: Arc::new(schema.clone()), ..current.clone() };
-                removal = replacement.removal(store, &info, changes, &load.keys)?;
+                removal = replacement.removal(load.cube, &info, &load.keys)?;
                 counts.removed = removal.rows;
             }
         }
@@ -86,7 +87,8 @@ impl<'a> Settler<'a> {
             counts,
         };
         let (source, message) = (load.options.source.clone(), load.options.message.clone());
-        let commit = Commit { source, message, tables: vec![change], ..Commit::default() };
+        let files = load.options.files.clone();
+        let commit = Commit { source, files, message, tables: vec![change], ..Commit::default() };
         self.prepared = Some((last_commit, Settlement { commit, cells: removal.cells, catalog }));
         Ok(())
     }

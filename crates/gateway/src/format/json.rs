@@ -1,4 +1,4 @@
-//! `{"columns": [{"name", "type"}], "rows": [[...]], "version": "..."}`.
+//! `{"columns": [{"name", "type"}], "rows": [[...]], "version": "..."}`, and any `warnings`.
 
 use std::io::{self, Write};
 use std::sync::{Arc, LazyLock};
@@ -19,6 +19,7 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
 pub(super) struct Json<'a> {
     out: &'a mut (dyn Write + Send),
     version: Value,
+    warnings: Vec<String>,
     any_rows: bool,
 }
 
@@ -27,12 +28,13 @@ impl<'a> Json<'a> {
         out: &'a mut (dyn Write + Send),
         schema: &Schema,
         version: &str,
+        warnings: &[String],
     ) -> io::Result<Self> {
         let column =
             |field: &FieldRef| json!({"name": field.name(), "type": type_name(field.data_type())});
         let columns: Value = schema.fields().iter().map(column).collect();
         write!(out, r#"{{"columns":{columns},"rows":["#)?;
-        Ok(Self { out, version: version.into(), any_rows: false })
+        Ok(Self { out, version: version.into(), warnings: warnings.to_vec(), any_rows: false })
     }
 }
 
@@ -60,7 +62,11 @@ impl Encoder for Json<'_> {
     }
 
     fn finish(self: Box<Self>) -> io::Result<()> {
-        writeln!(self.out, r#"],"version":{}}}"#, self.version)
+        write!(self.out, r#"],"version":{}"#, self.version)?;
+        if !self.warnings.is_empty() {
+            write!(self.out, r#","warnings":{}"#, Value::from(self.warnings))?;
+        }
+        writeln!(self.out, "}}")
     }
 }
 

@@ -37,11 +37,12 @@ impl Format {
         out: &'a mut (dyn Write + Send),
         schema: &SchemaRef,
         version: &str,
+        warnings: &[String],
     ) -> io::Result<Box<dyn Encoder + 'a>> {
         Ok(match self {
             Self::Table => Box::new(table::Table::new(out, schema)),
             Self::Csv => Box::new(csv::Csv::new(out, schema)?),
-            Self::Json => Box::new(json::Json::new(out, schema, version)?),
+            Self::Json => Box::new(json::Json::new(out, schema, version, warnings)?),
             Self::Arrow => Box::new(StreamWriter::try_new(out, schema).map_err(io::Error::other)?),
             Self::Parquet => {
                 let properties = WriterProperties::builder()

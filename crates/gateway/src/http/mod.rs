@@ -1,31 +1,42 @@
 //! The HTTP server. It has no access control, so it listens on loopback alone.
 
+mod cells;
+mod indexes;
+mod local;
 mod problem;
+mod request;
+mod rows;
 mod sql;
+mod triggers;
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::uri::Authority;
-use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::serve::ListenerExt;
+use axum::{Router, middleware};
+use cellcube_cube::Cube;
 use cellcube_query::{Engine, MAX_SQL_BYTES};
 use problem::Problem;
+use serde::Serialize;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::time::Instant;
 
-/// How often the log is looked at between queries. A query never relies on this: it looks itself.
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+use crate::background::{self, Signals};
 
-const ROUTES: &str =
-    "GET /v1/sql?q=SELECT+1, or POST the SQL to /v1/sql; add format=json, csv or arrow";
+/// A waiting request looks again this often even if nothing is written: a trigger's pause can end.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+const ROUTES: &str = "GET /v1/sql?q=SELECT+1, or POST the SQL to /v1/sql; \
+    PUT or GET /v1/cells/ROW_KEY/COLUMN/REF_KEY; POST /v1/tables/TABLE/rows; \
+    GET /v1/cells, /v1/indexes or /v1/triggers";
+
+type Reply = Result<Response, Problem>;
 
 pub struct Server {
     listener: TcpListener,
@@ -35,8 +46,7 @@ pub struct Server {
 #[derive(Clone)]
 struct App {
     engine: Arc<Engine>,
-    /// Why the server is not ready, if it is not.
-    unready: watch::Receiver<Option<String>>,
+    signals: Arc<Signals>,
 }
 
 impl Server {
@@ -54,65 +64,99 @@ impl Server {
         self.listener.local_addr()
     }
 
-    /// Serves until the future is dropped. It only reads, so stopping at any moment loses nothing.
+    /// Serves until the future is dropped. A write is on disk before it is answered, so stopping at
+    /// any moment loses nothing.
     pub async fn run(self) -> io::Result<()> {
-        let (status, unready) =
-            watch::channel(Some("the tables are being read into memory".to_owned()));
-        let router = Router::new()
-            .route("/", get(async || format!("cellcube\n{ROUTES}\n")))
-            .route("/v1/sql", get(sql::get).post(sql::post))
-            .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(ready))
-            .fallback(async || {
-                Problem::new(StatusCode::NOT_FOUND, format!("no such route; {ROUTES}"))
-            })
-            .method_not_allowed_fallback(async || {
-                Problem::new(StatusCode::METHOD_NOT_ALLOWED, ROUTES)
-            })
-            .layer(DefaultBodyLimit::max(MAX_SQL_BYTES))
-            .layer(middleware::from_fn(local_host_only))
-            .with_state(App { engine: self.engine.clone(), unready });
+        let (_running, signals) = background::start(self.engine.cube());
+        let router = routes().with_state(App { engine: self.engine, signals: Arc::new(signals) });
         let listener = self.listener.tap_io(|connection| _ = connection.set_nodelay(true));
-        tokio::select! {
-            served = axum::serve(listener, router) => served,
-            () = follow(self.engine, status) => Ok(()),
-        }
+        axum::serve(listener, router).await
     }
 }
 
-/// Takes in other processes' loads as they commit, so that the next query need not wait for them.
-async fn follow(engine: Arc<Engine>, status: watch::Sender<Option<String>>) {
-    loop {
-        let cube = engine.cube().clone();
-        let refreshed =
-            tokio::task::spawn_blocking(move || cube.refresh().map_err(|e| e.to_string()));
-        let failure = refreshed.await.unwrap_or_else(|panic| Err(panic.to_string())).err();
-        let pause = if failure.is_some() { 20 * FOLLOW_INTERVAL } else { FOLLOW_INTERVAL };
-        if let Some(failure) = failure.as_ref().filter(|_| failure != *status.borrow()) {
-            eprintln!("error: {failure}");
+fn routes() -> Router<App> {
+    Router::new()
+        .route("/", get(async || format!("cellcube\n{ROUTES}\n")))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/v1/sql", get(sql::get).post(sql::post).layer(DefaultBodyLimit::max(MAX_SQL_BYTES)))
+        .route("/v1/tables/{table}/rows", post(rows::load).delete(rows::delete))
+        .route("/v1/cells", get(cells::log).post(cells::put_many))
+        .route("/v1/cells/{row}", get(cells::get))
+        .route("/v1/cells/{row}/{column}", get(cells::get))
+        .route("/v1/cells/{row}/{column}/history", get(cells::history))
+        .route(
+            "/v1/cells/{row}/{column}/{ref}",
+            get(cells::get).put(cells::put).delete(cells::delete),
+        )
+        .route("/v1/shards/{shard}/cells", get(cells::log))
+        .route("/v1/indexes", get(indexes::list))
+        .route("/v1/indexes/{name}", get(indexes::find))
+        .route("/v1/triggers", get(triggers::list))
+        .route("/v1/triggers/{name}/cells", get(triggers::pull))
+        .route("/v1/triggers/{name}/ack", post(triggers::acknowledge))
+        .route("/v1/triggers/{name}/fail", post(triggers::fail))
+        .route("/v1/triggers/{name}/parked", get(triggers::parked))
+        .route("/v1/triggers/{name}/resend", post(triggers::resend))
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, format!("no such route; {ROUTES}")))
+        .method_not_allowed_fallback(async || {
+            Problem::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                format!("this route takes other methods; {ROUTES}"),
+            )
+        })
+        .layer(middleware::from_fn(local::only))
+}
+
+impl App {
+    /// Runs work that may block, off the threads that serve requests.
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Cube) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let cube = self.engine.cube().clone();
+        tokio::task::spawn_blocking(move || work(&cube)).await.map_err(Problem::internal)?
+    }
+
+    /// Looks until `look` says that it has found something, or `wait` is over. It holds no thread
+    /// in between.
+    async fn poll<F>(&self, wait: Duration, mut look: F) -> Reply
+    where
+        F: FnMut(&Cube) -> Result<(bool, Response), Problem> + Send + 'static,
+    {
+        let (deadline, mut written) = (Instant::now() + wait, self.signals.written.clone());
+        loop {
+            written.mark_unchanged();
+            let (found, response);
+            ((found, response), look) = self.run(move |cube| Ok((look(cube)?, look))).await?;
+            if found || Instant::now() >= deadline {
+                return Ok(response);
+            }
+            let _ = tokio::time::timeout_at(
+                deadline.min(Instant::now() + LOOK_AGAIN),
+                written.changed(),
+            )
+            .await;
         }
-        status.send_replace(failure);
-        tokio::time::sleep(pause).await;
     }
 }
 
 async fn ready(State(app): State<App>) -> Result<&'static str, Problem> {
-    let unready = app.unready.borrow().clone();
+    let unready = app.signals.unready.borrow().clone();
     unready.map_or(Ok("ready\n"), |why| Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why)))
 }
 
-/// A web page can point its own name at 127.0.0.1 and then read the answers. Its requests still
-/// carry that name.
-async fn local_host_only(request: Request, next: Next) -> Response {
-    let is_local = |host: &header::HeaderValue| {
-        let Ok(authority) = Authority::try_from(host.as_bytes()) else { return false };
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost")
-            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    };
-    if request.headers().get(header::HOST).is_none_or(is_local) {
-        return next.run(request).await;
-    }
-    let detail = "the Host header names another machine; call this server localhost or 127.0.0.1";
-    Problem::new(StatusCode::FORBIDDEN, detail).into_response()
+fn reply(status: StatusCode, answer: &impl Serialize) -> Response {
+    let mut body = serde_json::to_vec(answer).expect("answers are plain data");
+    body.push(b'\n');
+    let headers =
+        [(header::CONTENT_TYPE, "application/json"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    (status, headers.map(|(name, value)| (name, HeaderValue::from_static(value))), body)
+        .into_response()
+}
+
+fn with_version(mut response: Response, version: &str) -> Response {
+    let version = HeaderValue::from_str(version).expect("a version is plain ASCII");
+    response.headers_mut().insert("cellcube-version", version);
+    response
 }

@@ -4,33 +4,31 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::extract::State;
 use axum::extract::rejection::StringRejection;
-use axum::extract::{Query, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
-use cellcube_cube::quoted;
 use cellcube_query::{Engine, MAX_SQL_BYTES};
 use futures::TryStreamExt;
 use tokio::task::JoinSet;
 
-use super::{App, Problem};
+use super::request::Parameters;
+use super::{App, Problem, with_version};
 use crate::Format;
 
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 const MAX_TIME: Duration = Duration::from_secs(300);
 
-type Parameters = Query<Vec<(String, String)>>;
-
 pub(super) async fn get(
     State(app): State<App>,
-    Query(parameters): Parameters,
+    parameters: Parameters,
 ) -> Result<Response, Problem> {
     respond(app.engine, Request::new(parameters, None)?).await
 }
 
 pub(super) async fn post(
     State(app): State<App>,
-    Query(parameters): Parameters,
+    parameters: Parameters,
     body: Result<String, StringRejection>,
 ) -> Result<Response, Problem> {
     let body = body.map_err(|refusal| {
@@ -43,36 +41,27 @@ pub(super) async fn post(
 
 struct Request {
     sql: String,
+    at: Option<String>,
     format: Format,
 }
 
 impl Request {
-    /// An unknown parameter is refused: passing over `at` would answer another question.
-    fn new(parameters: Vec<(String, String)>, mut sql: Option<String>) -> Result<Self, Problem> {
-        let mut format = Format::Json;
-        for (name, value) in parameters {
-            match (&*name, &*value.to_lowercase()) {
-                ("q", _) if sql.is_none() => sql = Some(value),
-                ("q", _) => {
-                    return Err(Problem::bad_request("the SQL is given twice; give it once"));
-                }
-                ("format", "json") => format = Format::Json,
-                ("format", "csv") => format = Format::Csv,
-                ("format", "arrow") => format = Format::Arrow,
-                // Every answer comes from a scan, so there is nothing for these to switch off.
-                ("cache" | "rollups", "on" | "off") => {}
-                _ => {
-                    return Err(Problem::bad_request(format!(
-                        "{} is not understood; the parameters are q, format=json|csv|arrow, \
-                         cache=off and rollups=off",
-                        quoted(&format!("{name}={value}"))
-                    )));
-                }
-            }
+    fn new(mut parameters: Parameters, body: Option<String>) -> Result<Self, Problem> {
+        let (query, at) = (parameters.one("q")?, parameters.one("at")?);
+        let formats = [("json", Format::Json), ("csv", Format::Csv), ("arrow", Format::Arrow)];
+        let format = parameters.choice("format", &formats)?.unwrap_or(Format::Json);
+        // Every answer comes from a scan, so there is nothing for these to switch off.
+        for switch in ["cache", "rollups"] {
+            parameters.choice(switch, &[("on", ()), ("off", ())])?;
         }
-        let missing =
-            || Problem::bad_request("there is no SQL; give it as ?q=, or as the body of a POST");
-        Ok(Self { sql: sql.ok_or_else(missing)?, format })
+        parameters.finish()?;
+        match (query, body) {
+            (Some(sql), None) | (None, Some(sql)) => Ok(Self { sql, at, format }),
+            (None, None) => Err(Problem::bad_request(
+                "there is no SQL; give it as ?q=, or as the body of a POST",
+            )),
+            _ => Err(Problem::bad_request("the SQL is given twice; give it once")),
+        }
     }
 }
 
@@ -86,19 +75,19 @@ async fn respond(engine: Arc<Engine>, request: Request) -> Result<Response, Prob
             format!("the query ran for over {seconds} s; narrow it, or use `cellcube sql`");
         return Err(Problem::bad_request(detail));
     };
-    let failed = |panic| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{panic}"));
-    joined.expect("one task was spawned").map_err(failed)?
+    joined.expect("one task was spawned").map_err(Problem::internal)?
 }
 
 async fn answer(
     engine: Arc<Engine>,
-    Request { sql, format }: Request,
+    Request { sql, at, format }: Request,
 ) -> Result<Response, Problem> {
-    let mut answer = engine.query(&sql).await?;
+    let mut answer = engine.query(&sql, at).await?;
     let unwritable = |error: io::Error| Problem::bad_request(error.to_string());
     let mut body = Bounded(Vec::new());
-    let mut encoder =
-        format.encoder(&mut body, &answer.schema, &answer.version).map_err(unwritable)?;
+    let mut encoder = format
+        .encoder(&mut body, &answer.schema, &answer.version, &answer.warnings)
+        .map_err(unwritable)?;
     while let Some(batch) = answer.batches.try_next().await? {
         tokio::task::block_in_place(|| encoder.write(&batch)).map_err(unwritable)?;
     }
@@ -108,12 +97,13 @@ async fn answer(
         Format::Arrow => "application/vnd.apache.arrow.stream",
         _ => "application/json",
     };
-    let headers = [
-        (header::CONTENT_TYPE.as_str(), content_type),
-        ("x-content-type-options", "nosniff"),
-        ("cellcube-version", &answer.version),
-    ];
-    Ok((headers, body.0).into_response())
+    let headers =
+        [(header::CONTENT_TYPE, content_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    let mut response = with_version((headers, body.0).into_response(), &answer.version);
+    for warning in answer.warnings.iter().flat_map(|warning| HeaderValue::from_str(warning)) {
+        response.headers_mut().append("cellcube-warning", warning);
+    }
+    Ok(response)
 }
 
 struct Bounded(Vec<u8>);

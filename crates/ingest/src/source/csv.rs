@@ -1,6 +1,5 @@
 //! Reads delimited text as chunks of text columns.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray, StringBuilder};
@@ -8,17 +7,17 @@ use cellcube_cube::{CubeError, Place};
 
 use super::dialect::Dialect;
 use super::records::{Record, Records};
-use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk};
+use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, Input};
 use crate::Result;
 
 pub(super) fn read(
-    path: &Path,
+    input: &Input,
     place: &Place,
     dialect: &Dialect,
     wanted: &[bool],
     visit: &mut dyn FnMut(Chunk) -> Result<()>,
 ) -> Result<()> {
-    let mut records = Records::open(path, place, dialect.delimiter)?;
+    let mut records = Records::open(input, place, dialect.delimiter)?;
     let builder = |&wanted: &bool| wanted.then(|| StringBuilder::with_capacity(0, 0));
     let mut builders: Vec<_> = wanted.iter().map(builder).collect();
     let (mut numbers, mut start, mut bytes_read) = (Vec::new(), 0, 0);

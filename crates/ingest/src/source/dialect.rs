@@ -3,10 +3,9 @@
 //! Each separator is tried on the first rows. The right one gives a header that looks like one,
 //! with as many fields as the rows below it; a vector's `;` fails that test on the header.
 
-use std::path::Path;
-
 use cellcube_cube::Place;
 
+use super::Input;
 use super::records::Records;
 use crate::error::invalid;
 use crate::text::looks_like_data;
@@ -48,11 +47,11 @@ impl Row {
 }
 
 impl Dialect {
-    pub fn find(path: &Path, place: &Place, options: &LoadOptions) -> Result<Self> {
+    pub fn find(input: &Input, place: &Place, options: &LoadOptions) -> Result<Self> {
         let labelled = options.transpose || !options.wide.is_empty();
         let (mut found, mut failure) = (Vec::new(), None);
         for delimiter in options.delimiter.map_or(DELIMITERS.to_vec(), |given| vec![given]) {
-            match sample(path, place, delimiter) {
+            match sample(input, place, delimiter) {
                 Ok(rows) => found.extend(Self::read(delimiter, &rows, labelled)),
                 Err(error) => _ = failure.get_or_insert(error),
             }
@@ -113,8 +112,8 @@ impl Dialect {
 }
 
 /// The first rows that are not blank. A fault after the first is left for the real reading.
-fn sample(path: &Path, place: &Place, delimiter: u8) -> Result<Vec<Row>> {
-    let mut records = Records::open(path, place, delimiter)?;
+fn sample(input: &Input, place: &Place, delimiter: u8) -> Result<Vec<Row>> {
+    let mut records = Records::open(input, place, delimiter)?;
     let mut rows = Vec::new();
     while rows.len() < SAMPLE_ROWS {
         let record = match records.next() {

@@ -2,13 +2,17 @@
 
 mod csv;
 mod dialect;
+mod input;
+mod ipc;
+mod json_lines;
 mod parquet;
 mod records;
+mod typed;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::iter::repeat_n;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, StringArray};
@@ -16,9 +20,9 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
 use arrow::datatypes::DataType;
 use cellcube_cube::{Place, column_name};
-use tempfile::NamedTempFile;
 
 use self::dialect::Dialect;
+pub use self::input::{Format, Input};
 use crate::error::invalid;
 use crate::{LoadError, LoadOptions, Result};
 
@@ -33,18 +37,24 @@ pub(crate) struct Source {
     /// The file's own columns, and then those of `--set`.
     pub columns: Vec<SourceColumn>,
     pub notes: Vec<String>,
-    path: PathBuf,
-    /// `None` for Parquet.
+    input: Input,
+    /// Only for CSV.
     dialect: Option<Dialect>,
     constants: Vec<String>,
-    /// A copy of what can be read only once, such as a pipe.
-    _copy: Option<NamedTempFile>,
 }
 
 pub(crate) struct SourceColumn {
     pub title: String,
     /// What the file says that the column holds; `None` where all is text to be interpreted.
     pub declared: Option<DataType>,
+    /// It holds numbers of JSON, whose decimal mark is a point whatever else the file shows.
+    pub has_plain_numbers: bool,
+}
+
+impl SourceColumn {
+    fn text(title: &str) -> Self {
+        Self { title: title.to_owned(), declared: None, has_plain_numbers: false }
+    }
 }
 
 pub(crate) struct Chunk {
@@ -57,50 +67,38 @@ pub(crate) struct Chunk {
 }
 
 impl Source {
-    pub fn open(path: &Path, options: &LoadOptions) -> Result<Self> {
-        let name = path.display().to_string();
+    pub fn open(input: Input, options: &LoadOptions) -> Result<Self> {
+        let name = input.name.clone();
         let unreadable = LoadError::reading(&name);
-        if path.is_dir() {
-            return Err(invalid!("{name} is a folder; name the files in it, as in {name}/*.csv"));
-        }
-        let mut file = File::open(path).map_err(&unreadable)?;
-        let mut copy = None;
-        if !file.metadata().map_err(&unreadable)?.is_file() {
-            let mut spool = NamedTempFile::new().map_err(&unreadable)?;
-            io::copy(&mut file, &mut spool).map_err(&unreadable)?;
-            file = spool.reopen().map_err(&unreadable)?;
-            copy = Some(spool);
-        }
-        let path = copy.as_ref().map_or(path, NamedTempFile::path).to_owned();
-        let bytes = file.metadata().map_err(&unreadable)?.len();
-        let mut magic = Vec::new();
-        (&file).take(4).read_to_end(&mut magic).and_then(|_| file.rewind()).map_err(&unreadable)?;
-
-        let mut place = Place { file: name.as_str().into(), unit: "row", number: 0 };
-        let (mut columns, dialect, mut notes) = if magic == b"PAR1" {
-            (parquet::columns(file, &name)?, None, Vec::new())
-        } else {
-            place.unit = "line";
-            let dialect = Dialect::find(&path, &place, options)?;
-            place.number = dialect.header_line;
-            let column = |title: &String| SourceColumn { title: title.clone(), declared: None };
-            let columns = dialect.titles.iter().map(column).collect();
-            let mut notes = Vec::from_iter(dialect.title_note(&name));
-            if ends_inside_a_value(file).map_err(&unreadable)? {
-                notes.push(format!(
-                    "{name} does not end with a line break; if it was cut off, its last value is incomplete"
-                ));
+        let bytes = input.open()?.metadata().map_err(&unreadable)?.len();
+        let unit =
+            if matches!(input.format, Format::Parquet | Format::Arrow) { "row" } else { "line" };
+        let mut place = Place { file: name.as_str().into(), unit, number: 0 };
+        let (mut dialect, mut notes) = (None, Vec::new());
+        let mut columns = match input.format {
+            Format::Parquet => parquet::columns(&input)?,
+            Format::Arrow => ipc::columns(&input)?,
+            Format::JsonLines => {
+                place.number = 1;
+                json_lines::columns(&input, &place)?
             }
-            (columns, Some(dialect), notes)
+            Format::Csv => {
+                let dialect = dialect.insert(Dialect::find(&input, &place, options)?);
+                place.number = dialect.header_line;
+                notes.extend(dialect.title_note(&name));
+                if ends_inside_a_value(input.open()?).map_err(&unreadable)? {
+                    notes.push(format!(
+                        "{name} does not end with a line break; if it was cut off, its last value is incomplete"
+                    ));
+                }
+                dialect.titles.iter().map(|title| SourceColumn::text(title)).collect()
+            }
         };
         for (title, value) in &options.set {
             if value.trim().is_empty() {
                 return Err(invalid!("--set {title}= has no value; write --set {title}=VALUE"));
             }
-            Vec::push(
-                &mut columns,
-                SourceColumn { title: title.trim().to_owned(), declared: None },
-            );
+            columns.push(SourceColumn::text(title.trim()));
         }
         let folders =
             Path::new(&name).parent().into_iter().flatten().filter_map(|part| part.to_str());
@@ -113,7 +111,7 @@ impl Source {
             }
         }
         let constants = options.set.iter().map(|(_, value)| value.clone()).collect();
-        Ok(Self { place, bytes, columns, notes, path, dialect, constants, _copy: copy })
+        Ok(Self { place, bytes, columns, notes, input, dialect, constants })
     }
 
     /// How many of the columns are in the file itself.
@@ -139,9 +137,14 @@ impl Source {
             }
             visit(chunk)
         };
-        match &self.dialect {
-            Some(dialect) => csv::read(&self.path, &self.place, dialect, &wanted, visit),
-            None => parquet::read(&self.path, &self.place.file, &wanted, self.bytes, visit),
+        let Self { input, place, bytes, .. } = self;
+        match (&self.dialect, input.format) {
+            (Some(dialect), _) => csv::read(input, place, dialect, &wanted, visit),
+            (_, Format::JsonLines) => {
+                json_lines::read(input, place, &self.columns[..wanted.len()], visit)
+            }
+            (_, Format::Arrow) => ipc::read(input, *bytes, visit),
+            _ => parquet::read(input, &wanted, *bytes, visit),
         }
     }
 

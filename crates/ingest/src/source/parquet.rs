@@ -2,11 +2,9 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, NullArray, StringArray};
-use arrow::compute::cast;
+use arrow::array::{ArrayRef, NullArray};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -16,30 +14,22 @@ use parquet::basic::Type;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::schema::types::TypePtr;
-use uuid::Uuid;
 
-use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, SourceColumn};
+use super::typed::{plain_columns, to_plain};
+use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, Input, SourceColumn};
 use crate::{LoadError, Result};
 
-const UUID_BYTES: i32 = 16;
-
-pub(super) fn columns(file: File, name: &str) -> Result<Vec<SourceColumn>> {
-    let reader = open(file).map_err(|e| damaged(name, e))?;
-    let column = |field: &FieldRef| SourceColumn {
-        title: field.name().trim().to_owned(),
-        declared: Some(plain(field.data_type())),
-    };
-    Ok(reader.schema().fields().iter().map(column).collect())
+pub(super) fn columns(input: &Input) -> Result<Vec<SourceColumn>> {
+    Ok(plain_columns(open(input.open()?).map_err(|e| damaged(&input.name, e))?.schema()))
 }
 
 pub(super) fn read(
-    path: &Path,
-    name: &str,
+    input: &Input,
     wanted: &[bool],
     file_bytes: u64,
     visit: &mut dyn FnMut(Chunk) -> Result<()>,
 ) -> Result<()> {
-    let file = File::open(path).map_err(LoadError::reading(name))?;
+    let (file, name) = (input.open()?, &input.name);
     let builder = open(file).map_err(|e| damaged(name, e))?;
     let roots = (0..wanted.len()).filter(|&column| wanted[column]);
     let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
@@ -92,29 +82,6 @@ fn open(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>, ParquetErro
     }
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
     ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)
-}
-
-fn to_plain(array: &ArrayRef) -> Result<ArrayRef> {
-    if let Some(ids) =
-        array.as_fixed_size_binary_opt().filter(|ids| ids.value_length() == UUID_BYTES)
-    {
-        let text = |bytes: Option<&[u8]>| Some(Uuid::from_slice(bytes?).ok()?.to_string());
-        return Ok(Arc::new(ids.iter().map(text).collect::<StringArray>()));
-    }
-    Ok(cast(array, &plain(array.data_type()))?)
-}
-
-/// One type for each of the families that differ only in their layout in memory.
-fn plain(data_type: &DataType) -> DataType {
-    use DataType::*;
-    match data_type {
-        Dictionary(_, values) => plain(values),
-        LargeUtf8 | Utf8View | FixedSizeBinary(UUID_BYTES) => Utf8,
-        List(item) | LargeList(item) | FixedSizeList(item, _) => {
-            DataType::new_list(plain(item.data_type()), true)
-        }
-        other => other.clone(),
-    }
 }
 
 fn damaged(name: &str, cause: impl Display) -> LoadError {

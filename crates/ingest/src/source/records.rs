@@ -2,15 +2,15 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
 
 use cellcube_cube::Place;
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
+use super::Input;
 use crate::{LoadError, Result};
 
 /// Room for several vectors of a million elements. It also bounds what one stray quote swallows.
-const MAX_RECORD_BYTES: usize = 128 << 20;
+pub(super) const MAX_RECORD_BYTES: usize = 128 << 20;
 const MAX_FIELDS: usize = 1 << 20;
 
 pub(super) struct Records {
@@ -92,8 +92,8 @@ impl Quoting {
 }
 
 impl Records {
-    pub fn open(path: &Path, place: &Place, delimiter: u8) -> Result<Self> {
-        let file = File::open(path).map_err(LoadError::reading(&place.file))?;
+    pub fn open(input: &Input, place: &Place, delimiter: u8) -> Result<Self> {
+        let file = input.open()?;
         Ok(Self {
             input: BufReader::with_capacity(256 << 10, file),
             // The parser drops a byte-order mark itself.

@@ -32,9 +32,10 @@ use crate::aggregates::{Folding, SUM_ACROSS};
 use crate::catalog::CubeTable;
 use crate::error::external;
 use crate::functions::vector_element;
+use crate::table_functions::HistoryTable;
 
 pub(crate) fn check(plan: &LogicalPlan, snapshot: &Snapshot) -> Result<()> {
-    if snapshot.loaded.values().any(|table| !table.info.schema.slicers.is_empty()) {
+    if snapshot.tables.values().any(|table| !table.schema.slicers.is_empty()) {
         Lineage::default().visit(plan)?;
     }
     Ok(())
@@ -126,24 +127,30 @@ impl Lineage {
     fn scan(&mut self, scan: &TableScan) -> Result<Vec<Column>> {
         let fields = scan.projected_schema.fields().iter();
         let mut columns: Vec<_> = fields.map(|_| self.fresh(Slicers::new())).collect();
-        let provider = source_as_provider(&scan.source).ok();
-        let table = provider.and_then(|table| table.downcast_ref::<CubeTable>()?.rows.clone());
-        let Some(info) = table.as_ref().map(|table| &table.info) else { return Ok(columns) };
+        let Ok(provider) = source_as_provider(&scan.source) else { return Ok(columns) };
+        let rows = provider.downcast_ref::<CubeTable>().and_then(|table| table.rows.as_ref());
+        let history = provider.downcast_ref::<HistoryTable>().map(|table| &table.info);
+        let Some(info) = rows.map(|table| &table.info).or(history) else { return Ok(columns) };
         let mut slicers = Slicers::new();
         for (&id, values) in info.schema.slicers.iter().zip(info.slicer_values().map_err(external)?)
         {
             let texts = (0..values.len()).map(|row| array_value_to_string(&values, row));
             let texts = texts.collect::<Result<BTreeSet<_>, _>>()?;
-            let Some(last) = texts.last() else { continue };
             let (table, name) = (&info.schema.name, info.schema.columns[id].name.clone());
-            let cause = format!(
-                "`{table}` holds {} values of its slicer `{name}`; \
-                 fix it with WHERE {name} = '{}', group by it (outside any ROLLUP)",
-                texts.len(),
-                last.replace('\'', "''"),
-            );
             let value = columns[id].value;
-            self.facts.fixed.extend((texts.len() == 1).then(|| (value, last.clone())));
+            let holds = match (history, texts.last()) {
+                (Some(_), _) => format!("the history of `{table}` may hold several"),
+                (None, None) => continue,
+                (None, Some(last)) => {
+                    self.facts.fixed.extend((texts.len() == 1).then(|| (value, last.clone())));
+                    format!("`{table}` holds {}", texts.len())
+                }
+            };
+            let cause = format!(
+                "{holds} values of its slicer `{name}`; \
+                 fix it with WHERE {name} = '{}', group by it (outside any ROLLUP)",
+                texts.last().map_or("...".to_owned(), |last| last.replace('\'', "''")),
+            );
             self.slicers.insert(value, Slicer { name, cause });
             slicers.insert(value);
         }

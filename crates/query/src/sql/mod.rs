@@ -8,8 +8,9 @@ use arrow::datatypes::Schema;
 use cellcube_cube::column_name;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Expr, ExprWithAlias, Ident, Select, SelectItem, SetExpr, UnaryOperator,
-    Value, VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions_mut,
+    self, BinaryOperator, Expr, ExprWithAlias, Ident, Select, SelectItem, SetExpr, TableFactor,
+    UnaryOperator, Value, Visit, VisitMut, Visitor, VisitorMut, WildcardAdditionalOptions,
+    visit_expressions_mut,
 };
 pub use limits::MAX_SQL_BYTES;
 pub(crate) use limits::too_deep;
@@ -27,6 +28,32 @@ pub(crate) fn parse_query(text: &str) -> Result<Statement, QueryError> {
     };
     prepare(&mut statement)?;
     Ok(statement)
+}
+
+/// The text that each call of these table functions is given first, in lower case.
+pub(crate) fn first_arguments(statement: &Statement, functions: &[&str]) -> Vec<String> {
+    struct Calls<'a>(&'a [&'a str], Vec<String>);
+    impl Visitor for Calls<'_> {
+        type Break = ();
+
+        fn pre_visit_table_factor(&mut self, source: &TableFactor) -> ControlFlow<()> {
+            if let TableFactor::Table { name, args: Some(given), .. } = source
+                && self.0.contains(&name.to_string().to_lowercase().trim_matches('"'))
+            {
+                let text =
+                    |first: &ast::FunctionArg| first.to_string().trim_matches('\'').to_lowercase();
+                self.1.extend(given.args.first().map(text));
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let mut calls = Calls(functions, Vec::new());
+    match statement {
+        Statement::Explain(explain) => return first_arguments(&explain.statement, functions),
+        Statement::Statement(statement) => _ = Visit::visit(statement, &mut calls),
+        _ => {}
+    }
+    calls.1
 }
 
 fn read_condition(text: &str) -> Result<Expr, QueryError> {
@@ -68,7 +95,7 @@ pub(crate) fn parse_condition(text: &str, schema: &Schema) -> Result<ExprWithAli
 
 pub(crate) fn not_a_query() -> QueryError {
     let problem = "SQL here only reads: use SELECT, EXPLAIN, SHOW TABLES or DESCRIBE, \
-                   and change tables with `cellcube load` or `cellcube drop`";
+                   and change tables with `cellcube load`, `delete` or `drop`";
     QueryError::Invalid(problem.to_owned())
 }
 

@@ -4,35 +4,42 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{FairMutex, Mutex};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::checkpoint::{Checkpointer, LOG_BYTES};
 use crate::FORMAT;
 use crate::backend::Result;
-use crate::error::StoreError;
+use crate::error::{StoreError, invalid};
+use crate::store::Faults;
 
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"cube");
 /// Several rows with 500 scenarios fit on a page, with no overflow pages to chase.
 pub(super) const PAGE_BYTES: u32 = 32 << 10;
 const LOCK_WAIT_MILLIS: i32 = 120_000;
-const IDLE_CONNECTIONS: usize = 16;
+const IDLE_CONNECTIONS: usize = 32;
+const CACHED_STATEMENTS: usize = 64;
 
 pub struct Sqlite {
     pub(super) path: PathBuf,
+    /// This process's writers take turns. At SQLite's own lock, a busy one would starve the rest.
+    pub(super) writing: FairMutex<()>,
+    faults: Option<Faults>,
     checkpointer: Checkpointer,
     idle: Mutex<Vec<Connection>>,
 }
 
 impl Sqlite {
     /// `None` if the file is missing, or its creation never finished.
-    pub fn open(path: &Path) -> Result<Option<Self>> {
+    pub fn open(path: &Path, faults: Option<Faults>) -> Result<Option<Self>> {
         if !path.try_exists().map_err(StoreError::io(path))? {
             return Ok(None);
         }
         let database = Self {
             path: path.to_owned(),
+            writing: FairMutex::default(),
+            faults,
             checkpointer: Checkpointer::default(),
             idle: Mutex::default(),
         };
@@ -60,7 +67,7 @@ impl Sqlite {
 
     /// Makes the database unless it exists. Home is given a shard map and its epoch.
     pub fn create(path: &Path, shard_map: Option<(u64, &[u8])>) -> Result<()> {
-        if Self::open(path)?.is_some() {
+        if Self::open(path, None)?.is_some() {
             return Ok(());
         }
         let create = || {
@@ -92,6 +99,36 @@ impl Sqlite {
     ) -> Result<T> {
         self.take()?.run(job)
     }
+
+    /// A connection whose reads all see one state, and take the file's lock only once.
+    pub(super) fn view(&self) -> Result<Pooled<'_>> {
+        let connection = self.take()?;
+        connection.run(|connection| connection.prepare_cached("BEGIN")?.execute([]))?;
+        Ok(connection)
+    }
+
+    pub(super) fn vacuum_into(&self, path: &Path) -> Result<()> {
+        let name = path.to_str().ok_or_else(|| invalid!("the folder's name must be UTF-8"))?;
+        let copy = || {
+            connect(&self.path, OpenFlags::empty())?.execute("VACUUM INTO ?", [name])?;
+            connect(path, OpenFlags::empty())?.pragma_update(None, "journal_mode", "WAL")
+        };
+        copy().map_err(|error| match explain(path, error) {
+            StoreError::Damaged(_) => {
+                StoreError::Damaged(format!("{} cannot be read", self.path.display()))
+            }
+            other => other,
+        })
+    }
+
+    fn trip(&self) -> Result<()> {
+        match &self.faults {
+            Some(fails) if fails() => {
+                Err(StoreError::io(&self.path)(std::io::Error::other("a test's fault")))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// A connection that goes back to its pool, with any open transaction undone.
@@ -102,13 +139,15 @@ pub(super) struct Pooled<'a> {
 
 impl Pooled<'_> {
     pub fn run<T>(&self, job: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        self.database.trip()?;
         job(self).map_err(|error| explain(&self.database.path, error))
     }
 
     pub fn commit(&self) -> Result<()> {
-        self.run(|connection| connection.execute_batch("COMMIT"))?;
+        self.run(|connection| connection.prepare_cached("COMMIT")?.execute([]))?;
         self.database.checkpointer.after_commit(self, &self.database.path);
-        Ok(())
+        // A commit can take effect and still be reported as failed.
+        self.database.trip()
     }
 }
 
@@ -122,7 +161,9 @@ impl Deref for Pooled<'_> {
 
 impl Drop for Pooled<'_> {
     fn drop(&mut self) {
-        if self.is_autocommit() || self.execute_batch("ROLLBACK").is_ok() {
+        if self.is_autocommit()
+            || self.prepare_cached("ROLLBACK").and_then(|mut undo| undo.execute([])).is_ok()
+        {
             let mut idle = self.database.idle.lock();
             if idle.len() < IDLE_CONNECTIONS {
                 idle.extend(self.connection.take());
@@ -135,6 +176,7 @@ pub(super) fn connect(path: &Path, extra: OpenFlags) -> rusqlite::Result<Connect
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | extra;
     // The bundled SQLite would read a relative path that starts with `file:` as a URI.
     let mut connection = Connection::open_with_flags(Path::new(".").join(path), flags)?;
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     // SQLite's own handler backs off to 100 ms, and would miss the gaps in a large load.
     connection.busy_handler(Some(|tries| {
         std::thread::sleep(Duration::from_millis(1));
@@ -147,14 +189,18 @@ pub(super) fn connect(path: &Path, extra: OpenFlags) -> rusqlite::Result<Connect
 }
 
 fn explain(path: &Path, error: rusqlite::Error) -> StoreError {
+    if let rusqlite::Error::FromSqlConversionFailure(_, _, inner) = &error {
+        let damaged = || StoreError::Damaged(format!("{}: {inner}", path.display()));
+        return inner.downcast_ref().cloned().unwrap_or_else(damaged);
+    }
     let remedy = match error.sqlite_error_code() {
         Some(ErrorCode::NotADatabase) => return StoreError::Foreign(path.to_owned()),
         Some(ErrorCode::DatabaseCorrupt) => {
             return StoreError::Damaged(format!("{}: {error}", path.display()));
         }
-        Some(ErrorCode::DiskFull) => "free some space and try again; nothing was lost",
+        Some(ErrorCode::DiskFull) => return StoreError::Full(path.to_owned()),
         Some(ErrorCode::DatabaseBusy) => "another process has held it for minutes; try again",
-        _ => "check the disk, and your right to write to the store's folder",
+        _ => "check the disk and the room on it, and your right to write to the store's folder",
     };
     StoreError::Storage { path: path.to_owned(), cause: error.to_string(), remedy }
 }

@@ -1,10 +1,10 @@
-//! Shows that a loader is alive by a lock on a file, which the system releases if it dies.
+//! Shows that a process is at work by a lock on a file, which the system releases if it dies.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use crate::backend::{Hold, Result};
-use crate::cell::BatchId;
+use crate::backend::{Held, Hold, Result};
+use crate::cell::{BatchId, Digest};
 use crate::error::StoreError;
 
 struct LockedFile {
@@ -26,10 +26,15 @@ pub(super) fn listed(database: &Path) -> Result<Vec<BatchId>> {
         .collect())
 }
 
-pub(super) fn try_hold(database: &Path, batch: BatchId) -> Result<Option<Hold>> {
-    let path = database.with_file_name(format!("load-{}.lock", batch.0));
+pub(super) fn try_hold(database: &Path, what: Held<'_>) -> Result<Option<Hold>> {
+    let path = database.with_file_name(match what {
+        Held::Batch(batch) => format!("load-{}.lock", batch.0),
+        Held::Trigger(name) => format!("trigger-{:016x}.lock", Digest::of(name.as_bytes()).0),
+    });
     let file = File::create(&path).map_err(StoreError::io(&path))?;
     match file.try_lock() {
+        // Its file stays: if it went, two rivals could each lock one of that name.
+        Ok(()) if matches!(what, Held::Trigger(_)) => Ok(Some(Box::new(file))),
         Ok(()) => Ok(Some(Box::new(LockedFile { path, _file: file }))),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(StoreError::io(path)(error)),

@@ -1,81 +1,126 @@
 //! One write transaction on SQLite.
 
-use std::time::SystemTime;
+use std::ops::{ControlFlow, Range};
 
+use parking_lot::FairMutexGuard;
+
+use super::cells::{self, FIRST, LATE, id_of, span_parameters};
 use super::connection::Pooled;
-use super::{ABORTED, OPEN, batch_state, log_head, span_parameters};
-use crate::backend::{BatchState, Durability, KeyEntry, Result, Span, Transaction};
-use crate::cell::{AddedId, BatchId, NewCell};
-use crate::commit::Position;
-use crate::shard::{SHARDS, Shard};
+use super::{ABORTED, OPEN, Sqlite, batch_state};
+use crate::backend::{
+    Appended, BatchState, Durability, Key, KeyEntry, Records, Result, Span, Transaction, Versions,
+};
+use crate::cell::{AddedId, BatchId, Cell, Origin, RowKey, now, random, stored_bytes};
+use crate::shard::Shard;
+use crate::version::Position;
 
 pub(super) struct Write<'a> {
     connection: Pooled<'a>,
-    /// The last cell appended, here or before.
-    head: Position,
+    /// The `log_head` row as it was, and as it will be.
+    begun: Head,
+    head: Head,
+    time: i64,
+    /// Last, so that it is let go after the connection has ended its transaction.
+    _turn: FairMutexGuard<'a, ()>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Head {
+    epoch: u64,
+    added_id: u64,
+    visible_id: u64,
     created_at: i64,
 }
 
 impl<'a> Write<'a> {
-    pub fn begin(connection: Pooled<'a>, durability: Durability) -> Result<Self> {
-        let (head, last_time) = connection.run(|connection| {
+    pub fn begin(database: &'a Sqlite, durability: Durability) -> Result<Self> {
+        let _turn = database.writing.lock();
+        let connection = database.take()?;
+        let (epoch, added_id, visible_id, created_at) = connection.run(|connection| {
             connection.execute_batch(match durability {
                 Durability::Staged => "PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE",
                 Durability::Durable => "PRAGMA synchronous = FULL; BEGIN IMMEDIATE",
             })?;
-            log_head(connection)
+            connection.prepare_cached("SELECT * FROM log_head")?.query_row([], |row| row.try_into())
         })?;
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64);
-        Ok(Self { connection, head, created_at: now.max(last_time) })
+        let head = Head { epoch, added_id, visible_id, created_at };
+        Ok(Self { connection, begun: head, head, time: now().max(created_at), _turn })
     }
 }
 
 impl Transaction for Write<'_> {
     fn next(&self) -> (Position, i64) {
-        (Position { added_id: AddedId(self.head.added_id.0 + 1), ..self.head }, self.created_at)
+        (Position { epoch: self.head.epoch, added_id: AddedId(self.head.added_id + 1) }, self.time)
     }
 
-    fn append(&mut self, batch: Option<BatchId>, cells: &[NewCell]) -> Result<()> {
+    fn read_clock(&mut self) {
+        self.time = self.time.max(now());
+    }
+
+    fn append(&mut self, batch: Option<BatchId>, cells: &[Appended<'_>]) -> Result<()> {
         if cells.is_empty() {
             return Ok(());
         }
-        let first = self.head.added_id.0 + 1;
-        let last = self.head.added_id.0 + cells.len() as u64;
-        self.head.added_id = AddedId(last);
+        let first = self.head.added_id + 1;
+        self.head.added_id += cells.len() as u64;
+        self.head.created_at = self.time;
         self.connection.run(|connection| {
-            let mut insert =
-                connection.prepare_cached("INSERT INTO cells VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+            let mut insert = connection
+                .prepare_cached("INSERT INTO cells VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
             for (cell, added_id) in cells.iter().zip(first..) {
+                let replaces = cell.origin.map(|origin| match origin {
+                    Origin::Current(earlier) => earlier.map_or(FIRST, |id| id.0.cast_signed()),
+                    _ => LATE,
+                });
                 insert.execute((
-                    added_id * SHARDS + u64::from(Shard::of(cell.row_key).0),
+                    id_of(cell.row_key, AddedId(added_id)),
                     cell.row_key.as_bytes(),
                     cell.column,
-                    batch.map_or(added_id, |batch| batch.0),
+                    cell.ref_key,
                     batch.is_some(),
-                    self.created_at,
-                    &cell.body,
+                    replaces,
+                    self.time,
+                    cell.digest.map(|digest| digest.0),
+                    cell.body,
                 ))?;
             }
-            if let Some(batch) = batch {
-                let bytes: usize = cells.iter().map(NewCell::stored_bytes).sum();
-                let sql = "INSERT INTO batch_spans VALUES (?, ?, ?, ?)";
-                connection.prepare_cached(sql)?.execute((batch.0, first, last, bytes))?;
-            }
-            let sql = "UPDATE log_head SET added_id = ?, created_at = ?";
-            connection.prepare_cached(sql)?.execute((last, self.created_at)).map(drop)
+            let Some(batch) = batch else { return Ok(()) };
+            let bytes: usize = cells.iter().map(|cell| stored_bytes(cell.body)).sum();
+            let shards = cells.iter().flat_map(|cell| Shard::of(cell.row_key).0.to_le_bytes());
+            let span = (batch.0, first, self.head.added_id, bytes, Vec::from_iter(shards));
+            let sql = "INSERT INTO batch_spans VALUES (?, ?, ?, ?, ?)";
+            connection.prepare_cached(sql)?.execute(span).map(drop)
         })
     }
 
-    fn index(&mut self, entries: &[KeyEntry]) -> Result<()> {
+    fn index(&mut self, entries: &[KeyEntry<'_>]) -> Result<()> {
         self.connection.run(|connection| {
             let sql = "INSERT INTO cell_keys VALUES (?, ?, ?, ?, ?)";
             let mut insert = connection.prepare_cached(sql)?;
-            for KeyEntry { row_key, column, ref_key, added_id, digest } in entries {
+            for KeyEntry { row_key, column, key: Key { ref_key, added_id, digest } } in entries {
                 let digest = digest.map(|digest| digest.0);
                 insert.execute((row_key.as_bytes(), column, ref_key, added_id.0, digest))?;
             }
             Ok(())
         })
+    }
+
+    fn publish(&mut self) {
+        self.head.visible_id = self.head.added_id;
+    }
+
+    fn first_version(&self, wanted: &Versions<'_>) -> Result<Option<Key>> {
+        let mut first = None;
+        let mut take = |key| {
+            first = Some(key);
+            ControlFlow::Break(())
+        };
+        self.connection.run(|connection| cells::versions(connection, wanted, &mut take))?;
+        Ok(first)
+    }
+
+    fn cell(&self, row_key: RowKey, added_id: AddedId) -> Result<Cell> {
+        self.connection.run(|connection| cells::cell(connection, id_of(row_key, added_id)))
     }
 
     fn move_batch(
@@ -112,12 +157,44 @@ impl Transaction for Write<'_> {
             );
             connection.execute(&keys, span_parameters(span))?;
             connection.execute(&format!("DELETE {CELLS}"), span_parameters(span))?;
-            let sql = "DELETE FROM batch_spans WHERE batch = ? AND first_id = ?";
-            connection.execute(sql, (span.batch.0, span.first.0)).map(drop)
+            let sql = "DELETE FROM batch_spans WHERE batch = ? AND last_id = ?";
+            connection.execute(sql, (span.batch.0, span.last.0)).map(drop)
         })
     }
 
+    fn begin_epoch(&mut self) -> Result<()> {
+        let ended = (self.head.epoch, self.head.visible_id);
+        self.head.epoch = random() & u64::from(u32::MAX);
+        self.connection.run(|db| db.execute("INSERT INTO epochs VALUES (?, ?)", ended).map(drop))
+    }
+
+    fn records(&self) -> &dyn Records {
+        &self.connection
+    }
+
+    fn set(&mut self, key: &[u8], body: Option<&[u8]>) -> Result<()> {
+        let changed = self.connection.run(|db| match body {
+            Some(body) => {
+                db.prepare_cached("REPLACE INTO records VALUES (?, ?)")?.execute([key, body])
+            }
+            None => db.prepare_cached("DELETE FROM records WHERE key = ?")?.execute([key]),
+        });
+        changed.map(drop)
+    }
+
+    fn clear(&mut self, keys: &Range<Vec<u8>>, most: usize) -> Result<usize> {
+        let sql = "DELETE FROM records
+                   WHERE key IN (SELECT key FROM records WHERE key >= ? AND key < ? LIMIT ?)";
+        self.connection.run(|db| db.execute(sql, (&keys.start, &keys.end, most)))
+    }
+
     fn commit(self: Box<Self>) -> Result<()> {
+        if self.head != self.begun {
+            let Head { epoch, added_id, visible_id, created_at } = self.head;
+            let sql = "UPDATE log_head SET epoch = ?, added_id = ?, visible_id = ?, created_at = ?";
+            let head = (epoch, added_id, visible_id, created_at);
+            self.connection.run(|db| db.prepare_cached(sql)?.execute(head))?;
+        }
         self.connection.commit()
     }
 }

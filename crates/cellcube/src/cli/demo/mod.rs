@@ -31,7 +31,7 @@ pub struct Demo {
 
 impl Demo {
     pub fn run(self, database: &Database, store: &Path) -> Result<(), Error> {
-        let tables = database.internals().0.cube().outline()?.tables;
+        let tables = database.cube().outline()?.tables;
         for table in ["trades", "books"].iter().filter_map(|&name| tables.get(name)) {
             if table.sole_source.as_deref() != Some(OWNER) {
                 return Err(Error::Invalid(format!(

@@ -5,8 +5,6 @@ use std::fs;
 use std::path::Path;
 
 use cellcube_store::*;
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 fn two_databases() -> (TempDir, Store) {
@@ -18,20 +16,20 @@ fn two_databases() -> (TempDir, Store) {
 fn put(batch: &mut Batch<'_>, keys: impl IntoIterator<Item = u128>, body: Option<&[u8]>) {
     for key in keys {
         let body = body.map(<[u8]>::to_vec);
-        batch.put(NewCell { row_key: RowKey::from_u128(key), column: "$row", body }).unwrap();
+        batch.put(NewCell::new(RowKey::from_u128(key), "$row", body)).unwrap();
     }
 }
 
-fn commit(batch: Batch<'_>) -> Result<Commit, StoreError> {
+pub fn commit(batch: Batch<'_>) -> Result<Commit, StoreError> {
     let tables = vec![TableChange { batches: vec![batch.id()], ..TableChange::default() }];
     let commit = Commit { tables, ..Commit::default() };
     batch.commit(|| Ok(Settlement { commit, ..Settlement::default() }))
 }
 
 /// What a reader of the log ends up with. Look-ups by key must agree with it.
-fn contents(store: &Store) -> BTreeMap<u128, Vec<u8>> {
+pub fn contents(store: &Store) -> BTreeMap<u128, Vec<u8>> {
     let (mut rows, mut version) = (BTreeMap::new(), Version::default());
-    for entry in store.log(&[], &version).unwrap() {
+    for entry in store.commits(&[], &version, &store.version().unwrap()).unwrap() {
         for span in store.spans(entry.commit.tables[0].batches[0]).unwrap() {
             let apply = |cell: CellView<'_>| {
                 match cell.body {
@@ -46,7 +44,8 @@ fn contents(store: &Store) -> BTreeMap<u128, Vec<u8>> {
     }
     let keys: Vec<_> = (0..100).map(RowKey::from_u128).collect();
     let expected: Vec<_> = (0..100).map(|key| rows.get(&key).map(|b| Digest::of(b))).collect();
-    assert_eq!(store.digests("$row", &keys, &version).unwrap(), expected);
+    let found = store.loaded("$row", &keys, &version).unwrap();
+    assert_eq!(Vec::from_iter(found.into_iter().map(|cell| cell?.digest)), expected);
     rows
 }
 
@@ -147,7 +146,8 @@ fn a_database_that_lost_its_tail_is_an_error() {
     commit(batch).unwrap();
     drop(store);
     fs::write(second, empty).unwrap();
-    let error = Store::open(folder.path()).unwrap().log(&[], &Version::default()).unwrap_err();
+    let store = Store::open(folder.path()).unwrap();
+    let error = store.commits(&[], &Version::default(), &store.version().unwrap()).unwrap_err();
     assert!(error.to_string().contains("database 1 has lost cells"), "{error}");
 }
 
@@ -171,41 +171,4 @@ fn a_newer_format_is_refused_untouched() {
 #[test]
 fn the_shard_of_a_row_key_is_frozen() {
     assert_eq!([0, 1, u128::MAX].map(|key| Shard::of(RowKey::from_u128(key)).0), [2408, 955, 787]);
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 24,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn interleaved_loads_agree_with_a_map(
-        steps in prop::collection::vec((0..3_usize, 0..8_u8, 0..6_u128, any::<Option<u8>>()), 0..50),
-    ) {
-        let (_folder, store) = two_databases();
-        let mut loads = [0; 3].map(|_| (store.begin(), BTreeMap::new()));
-        let mut model = BTreeMap::new();
-        for (load, action, key, value) in steps {
-            let (batch, written) = &mut loads[load];
-            match action {
-                0 => batch.stage().unwrap(),
-                1 => loads[load] = (store.begin(), BTreeMap::new()),
-                2 | 3 => {
-                    commit(std::mem::replace(batch, store.begin())).unwrap();
-                    model.append(written);
-                }
-                _ if written.contains_key(&key) => {}
-                _ => {
-                    let body = value.map(|value| vec![value]);
-                    put(batch, [key], body.as_deref());
-                    written.insert(key, body);
-                }
-            }
-            let live = model.iter().filter_map(|(&key, body)| Some((key, body.clone()?)));
-            prop_assert_eq!(contents(&store), live.collect::<BTreeMap<_, _>>());
-        }
-    }
 }

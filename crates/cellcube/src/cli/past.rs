@@ -1,0 +1,123 @@
+//! `log`, `tag` and `revert`.
+
+use std::collections::BTreeMap;
+
+use cellcube::{Database, Error, RevertOptions};
+use cellcube_cube::{Logged, table_name};
+use cellcube_store::Counts;
+use clap::Args;
+
+use crate::columns::{numbers, texts, times};
+use crate::load::print_report;
+use crate::output::{At, Output, say};
+
+#[derive(Args)]
+pub struct Log {
+    /// Only those of this table
+    table: Option<String>,
+    /// Only the latest N
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    at: At,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+pub struct Tag {
+    /// Such as eod-2026-03-02; with none, the tags are listed
+    name: Option<String>,
+    /// A version, a time or a tag; by default now
+    #[arg(conflicts_with = "at")]
+    version: Option<String>,
+    #[command(flatten)]
+    at: At,
+    /// Move the tag if it names another version
+    #[arg(long, requires = "name")]
+    force: bool,
+    /// Remove the tag; its version stays
+    #[arg(long, requires = "name", conflicts_with_all = ["version", "at", "force"])]
+    delete: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+pub struct Revert {
+    /// The version that the load made, as `cellcube log` lists it
+    version: String,
+    /// Leave the rows that later loads have changed, and undo the rest
+    #[arg(long)]
+    keep_later: bool,
+    /// A note to keep with the commit
+    #[arg(long, value_name = "TEXT")]
+    message: Option<String>,
+}
+
+impl Log {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        let (cube, table) = (database.cube(), self.table.as_deref().map(table_name).transpose()?);
+        let version = cube.version(self.at.text())?;
+        let mut commits = cube.commits(&version)?;
+        if let Some(name) = &table {
+            commits.retain(|logged| logged.table == table);
+            if commits.is_empty() {
+                cube.outline()?.loaded_info(name)?;
+            }
+        }
+        commits.reverse();
+        commits.truncate(self.limit.unwrap_or(usize::MAX));
+        let mut tags: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        database
+            .tags()?
+            .into_iter()
+            .for_each(|(name, version)| tags.entry(version).or_default().push(name));
+        let text = |of: &dyn Fn(&Logged) -> Option<String>| {
+            texts(commits.iter().map(|logged| of(logged).unwrap_or_default()))
+        };
+        let count =
+            |of: fn(Counts) -> u64| numbers(commits.iter().map(|logged| logged.counts.map(of)));
+        let columns = [
+            ("version", text(&|logged| Some(logged.commit.version.to_string()))),
+            ("time", times(commits.iter().map(|logged| logged.commit.time))),
+            ("source", text(&|logged| Some(logged.commit.source.clone()))),
+            ("table", text(&|logged| logged.table.clone())),
+            ("added", count(|counts| counts.added)),
+            ("changed", count(|counts| counts.changed)),
+            ("removed", count(|counts| counts.removed)),
+            ("unchanged", count(|counts| counts.unchanged)),
+            ("files", text(&|logged| Some(logged.commit.files.join(", ")))),
+            (
+                "tags",
+                text(&|logged| Some(tags.get(&logged.commit.version.to_string())?.join(", "))),
+            ),
+            ("message", text(&|logged| logged.commit.message.clone())),
+        ];
+        self.output.columns(columns, &version)
+    }
+}
+
+impl Tag {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        let cube = database.cube();
+        let version = cube.version(self.version.as_deref().or(self.at.text()))?;
+        let Some(name) = self.name else {
+            let tags = database.tags()?;
+            let columns =
+                [("tag", texts(tags.keys().cloned())), ("version", texts(tags.values().cloned()))];
+            return self.output.columns(columns, &version);
+        };
+        cube.tag(&name, (!self.delete).then_some(&version), self.force)?;
+        let outcome = if self.delete { "removed".to_owned() } else { format!("version {version}") };
+        say(&format!("{}: {outcome}", name.to_lowercase()))
+    }
+}
+
+impl Revert {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        let mut options = RevertOptions::default();
+        (options.keep_later, options.message) = (self.keep_later, self.message);
+        print_report(database.revert(&self.version, &options)?)
+    }
+}

@@ -1,0 +1,75 @@
+//! The model, and its indexes.
+
+use cellcube_cube::{Found, Index, IndexStatus, Lookup};
+use cellcube_query::compile_model;
+
+use crate::{Database, Error};
+
+/// What applying a model did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ApplyReport {
+    /// Such as `add index trips_by_driver`.
+    pub changes: Vec<String>,
+    /// A version that has the model.
+    pub version: String,
+    /// Warnings, none of which stopped it.
+    pub notes: Vec<String>,
+}
+
+impl Database {
+    /// Puts a model, in TOML, in place of the stored one, and fills any new index.
+    pub fn apply(&self, model: &str) -> Result<ApplyReport, Error> {
+        let report = self.store_model("the model", model, None, false)?;
+        self.fill_indexes().map(|()| report)
+    }
+
+    #[doc(hidden)]
+    pub fn store_model(
+        &self,
+        name: &str,
+        text: &str,
+        message: Option<String>,
+        dry_run: bool,
+    ) -> Result<ApplyReport, Error> {
+        let (model, notes) = compile_model(name, text, &self.cube().outline()?)?;
+        let applied = self.cube().apply(&model, message, dry_run)?;
+        Ok(ApplyReport { changes: applied.changes, version: applied.version.to_string(), notes })
+    }
+
+    /// The model, as it was applied.
+    pub fn model(&self) -> Result<String, Error> {
+        Ok(self.cube().model()?.text.clone())
+    }
+
+    /// One page of an index. While it is filling, this is [`Error::Conflict`].
+    ///
+    /// ```
+    /// use cellcube::{Comparison, Database, Lookup, Uuid, serde_json::json};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let database = Database::open_or_create(&folder)?;
+    /// database.apply("indexes.by_driver = { column = 'BASE', fields = ['driver', 'fare:float'] }")?;
+    /// database.put(Uuid::new_v4(), "BASE", 1, &json!({"driver": "d7", "fare": 21.5}))?;
+    ///
+    /// let lookup = Lookup::default().with("driver", Comparison::Equal, "d7");
+    /// let found = database.look_up("by_driver", &lookup.with("fare", Comparison::Greater, 20))?;
+    /// assert_eq!(found.entries[0].fields["fare"], 21.5);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn look_up(&self, index: &str, lookup: &Lookup) -> Result<Found, Error> {
+        Ok(self.cube().index(index)?.find(lookup)?)
+    }
+
+    /// How far each index has come.
+    pub fn indexes(&self) -> Result<Vec<IndexStatus>, Error> {
+        Ok(self.cube().indexes()?.iter().map(Index::status).collect::<Result<_, _>>()?)
+    }
+
+    /// Brings every index up to date, going on from wherever a crash left it.
+    pub fn fill_indexes(&self) -> Result<(), Error> {
+        let until = self.cube().store().version()?;
+        while !self.cube().step_indexes(&until)? {}
+        Ok(())
+    }
+}

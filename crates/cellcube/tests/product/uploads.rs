@@ -1,0 +1,90 @@
+//! Loads and deletes over HTTP.
+
+use std::io::Write;
+use std::net::{Shutdown, TcpStream};
+
+use serde_json::json;
+
+use crate::client::Server;
+use crate::workspace::Workspace;
+
+const QUERY: &str =
+    "SELECT 'a' AS k, DATE '2026-03-02' AS day, 9007199254740993 AS n, [1.5, -2] AS v";
+
+#[test]
+fn each_format_gives_the_same_table() {
+    let space = Workspace::new();
+    let server = Server::start(&space);
+    let arrow = server.agent.post(format!("{}/v1/sql?format=arrow", server.base)).send(QUERY);
+    let arrow = arrow.unwrap().body_mut().read_to_vec().unwrap();
+    let parquet =
+        space.command(&format!("sql --format parquet \"{QUERY}\"")).output().unwrap().stdout;
+    let lines = "\u{feff}\r\n{\"K\": \"a\", \"day\": \"2026-03-02\", \"n\": 9007199254740993, \"v\": [1.5, -2]}\r\n";
+    let bodies: [(_, &[u8]); 5] = [
+        ("text/csv; charset=utf-8", b"k,day,n,v\na,2026-03-02,9007199254740993,1.5;-2\n"),
+        ("application/x-ndjson", lines.as_bytes()),
+        ("application/vnd.apache.parquet", &parquet),
+        ("application/vnd.apache.arrow.stream", &arrow),
+        ("application/octet-stream", &parquet),
+    ];
+    for (number, (content_type, body)) in bodies.into_iter().enumerate() {
+        let (status, report) =
+            server.send(&format!("POST /v1/tables/t{number}/rows?key=k"), content_type, body);
+        assert_eq!((status, &report["added"]), (200, &json!(1)), "{report}");
+        let (table, query) = (server.post(&format!("FROM t{number}")).1, server.post(QUERY).1);
+        assert_eq!((&table["columns"], &table["rows"]), (&query["columns"], &query["rows"]));
+
+        let (status, problem) =
+            server.send("POST /v1/tables/t0/rows", content_type, &body[..body.len() - 20]);
+        assert_eq!(status, 400, "{problem}");
+    }
+    assert_eq!(server.send("POST /v1/tables/t/rows", "multipart/form-data", b"").0, 415);
+}
+
+#[test]
+fn it_takes_the_options_of_load_and_deletes_too() {
+    let space = Workspace::new();
+    let server = Server::start(&space);
+    let route =
+        "POST /v1/tables/t/rows?key=k&slicer=day&set=day=2026-03-02&ignore=note&where=k != 'x'";
+    let report = server.ok(
+        &format!("{route}&labels=up,down&message=hello"),
+        "k,v,note\na,1;2,\nb,3;4,\nc,5;6,\nx,0,\n",
+    );
+    assert_eq!(space.rows("SELECT label FROM scenarios('t', 'v')"), "up / down");
+    assert!(space.run("log").0.contains("hello"));
+    server.fails(route, "k,v,note\na,1;2,\nb,3;four,\n", 400, "the body, line 3, column `v`");
+    server.fails(&format!("{route}&kye=k"), "", 400, "`kye=k` is not understood");
+    assert_eq!(server.post("FROM t").1["version"], report["version"]);
+
+    assert_eq!(server.ok("DELETE /v1/tables/t/rows?key=k=a&key=day=2026-03-02", "")["removed"], 1);
+    assert_eq!(server.ok("DELETE /v1/tables/t/rows?where=k > 'b'", "")["removed"], 1);
+    server.fails("DELETE /v1/tables/t/rows", "", 400, "either");
+    server.fails("DELETE /v1/tables/u/rows?where=true", "", 404, "no table");
+    assert_eq!(space.rows("SELECT k FROM t"), "b");
+}
+
+#[test]
+fn an_upload_that_breaks_off_loads_nothing() {
+    let space = Workspace::new();
+    let server = Server::start(&space);
+    let mut socket = TcpStream::connect(&server.base["http://".len()..]).unwrap();
+    write!(socket, "POST /v1/tables/t/rows HTTP/1.1\r\nContent-Length: 100\r\n\r\nk\n1\n2\n")
+        .unwrap();
+    socket.shutdown(Shutdown::Write).unwrap();
+    std::io::copy(&mut socket, &mut std::io::sink()).unwrap();
+    server.refuses("FROM t", "no table");
+}
+
+#[test]
+fn json_lines_keep_their_numbers_and_name_their_faults() {
+    let space = Workspace::new();
+    let lines = "{\"x\": 1.234, \"note\": \"1,5\"}\n{\"note\": null, \"late\": true}\n";
+    space.file("in.jsonl", lines).run("load t in.jsonl");
+    assert_eq!(space.rows("FROM t"), "1.234,1.5, / ,,true");
+    for (lines, cause) in
+        [("{\"x\": 1}\n{\"x\": 1, \"x\": 2}", "twice"), ("{\"x\": 1}\n[1]", "one whole object")]
+    {
+        space.file("in.jsonl", lines).fails("load u in.jsonl", &["in.jsonl, line 2", cause]);
+    }
+}

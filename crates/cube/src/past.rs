@@ -1,0 +1,124 @@
+//! Naming the past: versions, times and tags, and the list of commits.
+
+use std::collections::BTreeMap;
+
+use cellcube_store::{Commit, Counts, Cursor, Settlement, Version};
+
+use crate::catalog::{TABLE_COLUMN, tag_cell};
+use crate::cube::Cube;
+use crate::names::{quoted, unknown};
+use crate::time::parse_instant;
+use crate::{CubeError, Result};
+
+const MAX_TAG_CHARS: usize = 128;
+const NOW: &str = "now";
+const BEGINNING: &str = "beginning";
+
+/// One line of `cellcube log`.
+#[derive(Clone, Debug)]
+pub struct Logged {
+    pub commit: Commit,
+    pub table: Option<String>,
+    pub counts: Option<Counts>,
+}
+
+impl Cube {
+    /// The version that a version's text, a time or a tag names; with none, the latest.
+    pub fn version(&self, at: Option<&str>) -> Result<Version> {
+        let text = at.unwrap_or(NOW).trim();
+        if text.eq_ignore_ascii_case(NOW) {
+            return Ok(self.store().version()?);
+        }
+        if let Ok(version) = text.parse() {
+            self.store().check(&version)?;
+            return Ok(version);
+        }
+        if let Some(time) = parse_instant(text) {
+            return Ok(self.store().version_at(time.timestamp_micros())?);
+        }
+        let Ok(name) = tag_name(text) else {
+            return Err(CubeError::Invalid(format!(
+                "{} is not a version, a tag, or a time with its offset such as 2026-03-02T18:00:00Z; \
+                 these pick what the store knew, and a business date goes in WHERE",
+                quoted(text)
+            )));
+        };
+        let tags = &self.catalog()?.tags;
+        tags.get(&name).cloned().ok_or_else(|| unknown("tag", text, tags.keys()))
+    }
+
+    /// A cursor's text, or anything that names a version; with none, the beginning.
+    pub fn cursor(&self, text: Option<&str>) -> Result<Cursor> {
+        let Some(text) =
+            text.filter(|text| !text.is_empty() && !text.eq_ignore_ascii_case(BEGINNING))
+        else {
+            return Ok(Cursor::default());
+        };
+        let Ok(cursor) = text.parse() else { return self.version(Some(text)).map(Cursor::from) };
+        self.store().check_cursor(&cursor)?;
+        Ok(cursor)
+    }
+
+    pub fn tags(&self) -> Result<BTreeMap<String, Version>> {
+        Ok(self.catalog()?.tags.clone())
+    }
+
+    /// Gives a version a name, or with `None` takes the name away. A tag moves only by `force`.
+    pub fn tag(&self, name: &str, version: Option<&Version>, force: bool) -> Result<()> {
+        let name = tag_name(name)?;
+        let settle = || {
+            let tags = &self.catalog()?.tags;
+            let message = match (tags.get(&name), version) {
+                (None, None) => return Err(unknown("tag", &name, tags.keys())),
+                (Some(old), Some(new)) if old != new && !force => {
+                    return Err(CubeError::Invalid(format!(
+                        "the tag `{name}` already names version {old}; choose another name, or move it with --force"
+                    )));
+                }
+                (_, Some(new)) => format!("{name} names {new}"),
+                (_, None) => format!("remove {name}"),
+            };
+            let commit =
+                Commit { source: "tag".to_owned(), message: Some(message), ..Commit::default() };
+            Ok(Settlement { commit, catalog: vec![tag_cell(&name, version)], cells: Vec::new() })
+        };
+        self.store().begin().commit(settle).map(drop)
+    }
+
+    /// Every commit up to a version, oldest first.
+    pub fn commits(&self, at: &Version) -> Result<Vec<Logged>> {
+        let entries = self.store().commits(&[TABLE_COLUMN], &Version::default(), at)?;
+        let catalog = self.catalog()?;
+        let logged = entries.into_iter().map(|entry| {
+            let change = entry.commit.tables.first();
+            let table = match change {
+                Some(change) => {
+                    catalog.schema(change.table, change.schema_version).map(|s| s.name.clone())
+                }
+                None => entry.catalog.first().and_then(|dropped| catalog.name_of(dropped.row_key)),
+            };
+            Logged { counts: change.map(|change| change.counts), table, commit: entry.commit }
+        });
+        Ok(logged.collect())
+    }
+}
+
+/// Letter case does not count. A tag cannot be taken for a version or a time.
+fn tag_name(typed: &str) -> Result<String> {
+    let name = typed.to_lowercase();
+    let plain = name.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    let distinct = name.contains(char::is_alphabetic) && name.parse::<Cursor>().is_err();
+    if plain
+        && distinct
+        && name.chars().count() <= MAX_TAG_CHARS
+        && name != NOW
+        && name != BEGINNING
+    {
+        return Ok(name);
+    }
+    Err(CubeError::Invalid(format!(
+        "{} cannot be a tag; use up to {MAX_TAG_CHARS} letters, digits and `_-./`, with at least one \
+         letter, as in eod-2026-03-02, and not `{NOW}` or `{BEGINNING}`",
+        quoted(typed)
+    )))
+}

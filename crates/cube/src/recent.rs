@@ -1,0 +1,96 @@
+//! Keeps the tables of recent versions in memory, so that a report run again needs no rebuild.
+//!
+//! A table shares most of its segments with the one before it, so only the rest count.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cellcube_store::{AddedId, Version};
+
+use crate::catalog::TableInfo;
+use crate::cube::Snapshot;
+use crate::table::Table;
+
+const UNUSED_FOR: Duration = Duration::from_secs(120);
+const MAX_KEPT: usize = 64;
+/// Past tables may take this much beside the current ones, or as much as those if that is more.
+const LEAST_BYTES: usize = 1 << 30;
+
+#[derive(Default)]
+pub(crate) struct Recent {
+    /// The most recently used comes last.
+    tables: Vec<Kept>,
+    current: HashMap<String, Arc<Table>>,
+    /// Without rows, by the number of their last commit.
+    outlines: Vec<Snapshot>,
+}
+
+struct Kept {
+    table: Arc<Table>,
+    /// It is known to be the same at every version from the one to the other.
+    versions: (Version, Version),
+    used: Instant,
+}
+
+impl Recent {
+    pub fn outline(&self, commit: AddedId) -> Option<&Snapshot> {
+        self.outlines.iter().find(|outline| outline.last_commit == commit)
+    }
+
+    pub fn table(&self, info: &TableInfo, at: &Version) -> Option<Arc<Table>> {
+        let fits = |kept: &&Kept| {
+            let (own, (first, last)) = (&kept.table.info, &kept.versions);
+            own.schema.id == info.schema.id
+                && match info.declared {
+                    None => own.last_commit == info.last_commit,
+                    Some(_) => first.is_within(at) && at.is_within(last),
+                }
+        };
+        self.tables.iter().find(fits).map(|kept| kept.table.clone())
+    }
+
+    pub fn remember(&mut self, snapshot: &Snapshot) {
+        if self.outline(snapshot.last_commit).is_none() {
+            self.outlines.drain(..self.outlines.len().saturating_sub(MAX_KEPT - 1));
+            self.outlines.push(Snapshot { loaded: HashMap::new(), ..snapshot.clone() });
+        }
+        let (before, version, used) = (self.tables.len(), &snapshot.version, Instant::now());
+        for (name, table) in &snapshot.loaded {
+            let known = self.tables.iter().position(|kept| Arc::ptr_eq(&kept.table, table));
+            let versions = match known.map(|place| self.tables.remove(place).versions) {
+                Some((first, last)) if version.is_within(&last) => (first, last),
+                Some((first, _)) => (first, version.clone()),
+                None => (version.clone(), version.clone()),
+            };
+            self.tables.push(Kept { table: table.clone(), versions, used });
+            if !snapshot.past {
+                self.current.insert(name.clone(), table.clone());
+            }
+        }
+        if !snapshot.past {
+            self.current.retain(|name, _| snapshot.tables.contains_key(name));
+        }
+        let grown = self.tables.len() > before;
+        self.tables.retain(|kept| used - kept.used < UNUSED_FOR);
+        if grown {
+            self.trim();
+        }
+    }
+
+    fn trim(&mut self) {
+        let mut seen = HashSet::new();
+        let mut new_bytes = |table: &Table| -> usize {
+            let unseen = table.segments().filter(|live| seen.insert(Arc::as_ptr(&live.segment)));
+            unseen.map(|live| live.segment.bytes()).sum()
+        };
+        let current: usize = self.current.values().map(|table| new_bytes(table)).sum();
+        // A past version can be a little larger than the present one.
+        let mut room = LEAST_BYTES.max(current + current / 4);
+        let fits = |kept: &&Kept| {
+            room.checked_sub(new_bytes(&kept.table)).map(|left| room = left).is_some()
+        };
+        let kept = self.tables.iter().rev().take(MAX_KEPT).take_while(fits).count();
+        self.tables.drain(..self.tables.len() - kept);
+    }
+}

@@ -1,0 +1,114 @@
+//! What a server does between requests: it keeps tables and indexes current, and sends webhooks.
+//!
+//! No answer relies on this, since a request looks at the log itself. Each job has its own thread,
+//! so that a large load or a slow webhook holds up no other.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use cellcube_cube::{Cube, CubeError};
+use cellcube_store::Version;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use crate::webhook;
+
+const TABLES_INTERVAL: Duration = Duration::from_millis(250);
+/// Cells gather for this long, so that each step of an index takes in many.
+const INDEXES_INTERVAL: Duration = Duration::from_millis(100);
+const WEBHOOKS_INTERVAL: Duration = Duration::from_millis(100);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Signals {
+    /// Why the server is not ready, if it is not.
+    pub unready: watch::Receiver<Option<String>>,
+    /// Changes after each write.
+    pub written: watch::Receiver<()>,
+}
+
+/// The jobs end soon after it is dropped.
+pub(crate) struct Running(Arc<AtomicBool>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+pub(crate) fn start(cube: &Arc<Cube>) -> (Running, Signals) {
+    let running = Running(Arc::default());
+    let (status, unready) =
+        watch::channel(Some("the tables are being read into memory".to_owned()));
+    running.repeat(cube, "reading tables", move |cube| {
+        let refreshed = cube.refresh();
+        status.send_replace(refreshed.as_ref().err().map(ToString::to_string));
+        refreshed.map(|()| TABLES_INTERVAL)
+    });
+
+    running.repeat(cube, "indexing", |cube| {
+        Ok(if cube.step_indexes(&cube.version(None)?)? { INDEXES_INTERVAL } else { Duration::ZERO })
+    });
+
+    let ((wake, written), mut seen) = (watch::channel(()), Version::default());
+    running.repeat(cube, "watching the log", move |cube| {
+        let version = cube.store().wait_past(&seen, Duration::from_secs(1))?;
+        wake.send_if_modified(|()| std::mem::replace(&mut seen, version) != seen);
+        // Writes come by the thousand, and waiting requests gain nothing from hearing of each.
+        Ok(Duration::from_millis(2))
+    });
+
+    let (stopped, runtime) = (running.0.clone(), Handle::current());
+    let mut senders: HashMap<String, JoinHandle<()>> = HashMap::new();
+    running.repeat(cube, "starting webhooks", move |cube| {
+        senders.retain(|_, sender| !sender.is_finished());
+        for (name, _) in cube.model()?.triggers.iter().filter(|(_, spec)| spec.webhook.is_some()) {
+            senders.entry(name.clone()).or_insert_with(|| {
+                let (cube, name, stopped, runtime) =
+                    (cube.clone(), name.clone(), stopped.clone(), runtime.clone());
+                thread::spawn(move || webhook::run(&cube, &name, &stopped, &runtime))
+            });
+        }
+        Ok(WEBHOOKS_INTERVAL)
+    });
+    (running, Signals { unready, written })
+}
+
+impl Running {
+    /// `job` says how long to pause before it runs again.
+    fn repeat(
+        &self,
+        cube: &Arc<Cube>,
+        name: &'static str,
+        mut job: impl FnMut(&Arc<Cube>) -> Result<Duration, CubeError> + Send + 'static,
+    ) {
+        let (cube, stopped) = (cube.clone(), self.0.clone());
+        thread::spawn(move || {
+            let mut complaints = Complaints::default();
+            while !stopped.load(Ordering::Relaxed) {
+                let outcome = job(&cube);
+                complaints.note(name, outcome.as_ref().err());
+                thread::sleep(outcome.unwrap_or(AFTER_FAILURE));
+            }
+        });
+    }
+}
+
+/// Prints a failure once, however long it lasts.
+#[derive(Default)]
+pub(crate) struct Complaints(Option<String>);
+
+impl Complaints {
+    pub fn note(&mut self, job: &str, failure: Option<impl Display>) {
+        use std::io::Write;
+        let failure = failure.map(|failure| failure.to_string());
+        if let Some(new) = failure.as_ref().filter(|_| failure != self.0) {
+            // Standard error may be a file on the disk that is full.
+            let _ = writeln!(std::io::stderr(), "error: {job}: {new}");
+        }
+        self.0 = failure;
+    }
+}

@@ -1,0 +1,147 @@
+//! The parts of a request, taken so that whatever is wrong with one becomes a problem.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use cellcube_cube::quoted;
+use futures::TryStreamExt;
+use serde::de::DeserializeOwned;
+
+use super::Problem;
+
+const MAX_WAIT_SECS: f64 = 60.0;
+
+/// The variable segments of the path.
+pub(super) struct Segments<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Segments<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|refusal| Problem::bad_request(refusal.body_text()))?.0))
+    }
+}
+
+/// The query string. A route takes what it knows, and [`Self::finish`] refuses the rest: passing
+/// over a misspelt `at` would answer another question.
+pub(super) struct Parameters {
+    given: Vec<(String, String)>,
+    known: Vec<&'static str>,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let query = Query::try_from_uri(&parts.uri);
+        let given = query.map_err(|refusal| Problem::bad_request(refusal.body_text()))?.0;
+        Ok(Self { given, known: Vec::new() })
+    }
+}
+
+impl Parameters {
+    /// A `-` in a name counts as `_`, so that a flag's name works too.
+    pub fn all(&mut self, name: &'static str) -> Vec<String> {
+        self.known.push(name);
+        let named = self.given.extract_if(.., |(given, _)| given.replace('-', "_") == name);
+        named.map(|(_, value)| value).collect()
+    }
+
+    pub fn one(&mut self, name: &'static str) -> Result<Option<String>, Problem> {
+        let mut values = self.all(name);
+        if values.len() > 1 {
+            return Err(Problem::bad_request(format!("`{name}` is given twice; give it once")));
+        }
+        Ok(values.pop())
+    }
+
+    pub fn number<T: FromStr>(&mut self, name: &'static str) -> Result<Option<T>, Problem> {
+        self.one(name)?.map(|text| number(name, &text)).transpose()
+    }
+
+    pub fn choice<T: Copy>(
+        &mut self,
+        name: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, Problem> {
+        let chosen = |text: String| {
+            let found = choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&text));
+            found.map(|&(_, value)| value).ok_or_else(|| {
+                let names: Vec<_> =
+                    choices.iter().map(|&(choice, _)| choice).filter(|c| !c.is_empty()).collect();
+                Problem::bad_request(format!(
+                    "{} is not understood; use {name}={}",
+                    quoted(&format!("{name}={text}")),
+                    names.join("|")
+                ))
+            })
+        };
+        self.one(name)?.map(chosen).transpose()
+    }
+
+    /// How long to wait for cells.
+    pub fn wait(&mut self) -> Result<Duration, Problem> {
+        match self.number("wait")?.unwrap_or(0.0) {
+            seconds @ 0.0..=MAX_WAIT_SECS => Ok(Duration::from_secs_f64(seconds)),
+            _ => Err(Problem::bad_request(format!("`wait` is from 0 to {MAX_WAIT_SECS} seconds"))),
+        }
+    }
+
+    pub fn rest(self) -> Vec<(String, String)> {
+        self.given
+    }
+
+    pub fn finish(self) -> Result<(), Problem> {
+        let Some((name, value)) = self.given.first() else { return Ok(()) };
+        let known =
+            if self.known.is_empty() { "no parameter".to_owned() } else { self.known.join(", ") };
+        let given = quoted(&format!("{name}={value}"));
+        Err(Problem::bad_request(format!("{given} is not understood; this route takes {known}")))
+    }
+}
+
+pub(super) fn number<T: FromStr>(name: &str, text: &str) -> Result<T, Problem> {
+    let refusal =
+        |_| Problem::bad_request(format!("{} is not a number that `{name}` can be", quoted(text)));
+    text.parse().map_err(refusal)
+}
+
+/// Hands over the body piece by piece. One that says it is too long is refused unread.
+pub(super) async fn stream(
+    body: Body,
+    most_bytes: u64,
+    remedy: &str,
+    mut take: impl FnMut(Bytes) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let too_long = || {
+        let detail = format!("the body is over the limit of {} MiB; {remedy}", most_bytes >> 20);
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+    };
+    if body.size_hint().lower() > most_bytes {
+        return Err(too_long());
+    }
+    let (mut pieces, mut bytes) = (body.into_data_stream(), 0);
+    let cut_off = |error| {
+        Problem::bad_request(format!("the body was cut off, and nothing was stored: {error}"))
+    };
+    while let Some(piece) = pieces.try_next().await.map_err(cut_off)? {
+        bytes += piece.len() as u64;
+        if bytes > most_bytes { Err(too_long()) } else { take(piece) }?;
+    }
+    Ok(())
+}
+
+pub(super) async fn whole(body: Body, most_bytes: usize, remedy: &str) -> Result<Vec<u8>, Problem> {
+    let mut all = Vec::new();
+    let take = |piece: Bytes| {
+        all.extend_from_slice(&piece);
+        Ok(())
+    };
+    stream(body, most_bytes as u64, remedy, take).await?;
+    Ok(all)
+}

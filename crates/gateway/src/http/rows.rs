@@ -1,0 +1,154 @@
+//! `/v1/tables/{table}/rows`: loads and deletes.
+//!
+//! A load reads its rows more than once, so the body goes to a nameless file beside the store.
+
+use std::io::Write;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use cellcube_cube::{quoted, table_name};
+use cellcube_ingest::{
+    DateOrder, DecimalMark, Deletion, Format, Input, LoadOptions, Missing, Report, parse_delimiter,
+    parse_pair,
+};
+use cellcube_store::{Counts, StoreError};
+use serde_json::json;
+
+use super::request::{self, Parameters, Segments};
+use super::{App, Problem, Reply, reply, with_version};
+
+const MAX_LOAD_BYTES: u64 = 16 << 30;
+
+pub(super) async fn load(
+    State(app): State<App>,
+    Segments(table): Segments<String>,
+    parameters: Parameters,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
+    let (table, options, format) = (table_name(&table)?, options(parameters)?, format(&headers)?);
+    let folder = app.engine.cube().store().folder();
+    let mut spool = tempfile::tempfile_in(folder).map_err(StoreError::io(folder))?;
+    let write = |piece: axum::body::Bytes| {
+        Ok(tokio::task::block_in_place(|| spool.write_all(&piece))
+            .map_err(StoreError::io(folder))?)
+    };
+    request::stream(body, MAX_LOAD_BYTES, "use `cellcube load`, which has no limit", write).await?;
+    let engine = app.engine.clone();
+    app.run(move |_| {
+        let inputs = vec![Input::of_spool("the body", spool, format)?];
+        report(cellcube_ingest::load(&engine, &table, inputs, &options, &|_, _, _| ())?)
+    })
+    .await
+}
+
+pub(super) async fn delete(
+    State(app): State<App>,
+    Segments(table): Segments<String>,
+    mut parameters: Parameters,
+) -> Reply {
+    let (condition, key) = (parameters.one("where")?, pairs(&mut parameters, "key")?);
+    let message = parameters.one("message")?;
+    parameters.finish()?;
+    let rows = match (condition, key.is_empty()) {
+        (Some(condition), true) => Deletion::Where(condition),
+        (None, false) => Deletion::Key(key),
+        _ => {
+            return Err(Problem::bad_request(
+                "give either where=CONDITION, or key=COLUMN=VALUE for each column of the key",
+            ));
+        }
+    };
+    let engine = app.engine.clone();
+    app.run(move |_| report(cellcube_ingest::delete(&engine, &table, &rows, message)?)).await
+}
+
+fn report(Report { table, version, counts, notes }: Report) -> Reply {
+    let Counts { added, changed, unchanged, removed } = counts;
+    let answer = json!({
+        "table": table, "version": version, "added": added, "changed": changed,
+        "unchanged": unchanged, "removed": removed, "warnings": notes,
+    });
+    Ok(with_version(reply(StatusCode::OK, &answer), &version))
+}
+
+/// `None` for the types that a client sends when it is told of none.
+fn format(headers: &HeaderMap) -> Result<Option<Format>, Problem> {
+    let text = |name| {
+        headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase())
+    };
+    let unsupported = |detail| Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail);
+    if let Some(coding) = text(header::CONTENT_ENCODING).filter(|coding| coding != "identity") {
+        return Err(unsupported(format!(
+            "the body is coded as {}; send it as it is",
+            quoted(&coding)
+        )));
+    }
+    let content_type = text(header::CONTENT_TYPE).unwrap_or_default();
+    Ok(Some(match content_type.split(';').next().unwrap_or_default().trim() {
+        "" | "application/octet-stream" | "application/x-www-form-urlencoded" => return Ok(None),
+        "text/csv" | "application/csv" | "text/tab-separated-values" | "text/plain" => Format::Csv,
+        "application/x-ndjson"
+        | "application/ndjson"
+        | "application/jsonl"
+        | "application/x-jsonlines"
+        | "application/jsonlines"
+        | "application/json" => Format::JsonLines,
+        "application/vnd.apache.parquet" | "application/x-parquet" | "application/parquet" => {
+            Format::Parquet
+        }
+        "application/vnd.apache.arrow.stream" | "application/vnd.apache.arrow.file" => {
+            Format::Arrow
+        }
+        other => {
+            return Err(unsupported(format!(
+                "rows cannot be read from {}; send the file itself as the body, as text/csv, \
+                 application/x-ndjson, application/vnd.apache.parquet or application/vnd.apache.arrow.stream",
+                quoted(other)
+            )));
+        }
+    }))
+}
+
+fn options(mut given: Parameters) -> Result<LoadOptions, Problem> {
+    let mut options = LoadOptions::default();
+    let mut list = |name| {
+        given.all(name).iter().flat_map(|names| names.split(',')).map(str::to_owned).collect()
+    };
+    (options.key, options.slicers) = (list("key"), list("slicer"));
+    (options.ignore, options.vectors) = (list("ignore"), list("vector"));
+    options.set = pairs(&mut given, "set")?;
+    options.types = pairs(&mut given, "type")?;
+    options.wide = pairs(&mut given, "wide")?;
+    options.filter = given.one("where")?;
+    options.replace = given.one("replace")?;
+    options.message = given.one("message")?;
+    // The labels themselves: no request may name a file of the server's.
+    options.label_text = given.one("labels")?;
+    options.scenario = match (given.one("scenario")?, given.one("value")?) {
+        (Some(_), None) | (None, Some(_)) => {
+            return Err(Problem::bad_request("`scenario` and `value` go together"));
+        }
+        (scenario, value) => scenario.zip(value),
+    };
+    options.transpose = given
+        .choice("transpose", &[("", true), ("true", true), ("false", false)])?
+        .unwrap_or(false);
+    options.missing = given
+        .choice("missing", &[("error", Missing::Error), ("zero", Missing::Zero)])?
+        .unwrap_or_default();
+    options.decimal =
+        given.choice("decimal", &[("point", DecimalMark::Point), ("comma", DecimalMark::Comma)])?;
+    options.date_order = given
+        .choice("date_order", &[("dmy", DateOrder::DayFirst), ("mdy", DateOrder::MonthFirst)])?;
+    let delimiter = given.one("delimiter")?.map(|typed| parse_delimiter(&typed)).transpose();
+    options.delimiter =
+        delimiter.map_err(|problem| Problem::bad_request(format!("delimiter: {problem}")))?;
+    given.finish().map(|()| options)
+}
+
+fn pairs(given: &mut Parameters, name: &'static str) -> Result<Vec<(String, String)>, Problem> {
+    let refusal = |problem| Problem::bad_request(format!("the value of `{name}`: {problem}"));
+    given.all(name).iter().map(|typed| parse_pair(typed).map_err(refusal)).collect()
+}

@@ -1,0 +1,89 @@
+//! What a load is given to read.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use crate::error::invalid;
+use crate::{LoadError, Result};
+
+/// A file, which can be read any number of times, one reading after another.
+pub struct Input {
+    /// What messages call it.
+    pub(crate) name: String,
+    pub(crate) format: Format,
+    content: Content,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Csv,
+    JsonLines,
+    Parquet,
+    Arrow,
+}
+
+enum Content {
+    /// Opened for each reading, since a load may have more files than a process may hold open.
+    Path(PathBuf),
+    /// It has no name, so no crash can leave it behind.
+    Spooled(File),
+}
+
+impl Input {
+    pub fn of_path(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        if path.is_dir() {
+            return Err(invalid!("{name} is a folder; name the files in it, as in {name}/*.csv"));
+        }
+        let content = || {
+            let mut file = File::open(path)?;
+            if file.metadata()?.is_file() {
+                return Ok(Content::Path(path.to_owned()));
+            }
+            // Such as a pipe, which can be read only once.
+            let mut spool = tempfile::tempfile()?;
+            io::copy(&mut file, &mut spool).map(|_| Content::Spooled(spool))
+        };
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let format = (extension == "jsonl" || extension == "ndjson").then_some(Format::JsonLines);
+        let content = content().map_err(LoadError::reading(&name))?;
+        Self::new(name, format, content)
+    }
+
+    /// With no format, its first bytes tell Parquet and Arrow from CSV.
+    pub fn of_spool(name: &str, file: File, format: Option<Format>) -> Result<Self> {
+        Self::new(name.to_owned(), format, Content::Spooled(file))
+    }
+
+    fn new(name: String, format: Option<Format>, content: Content) -> Result<Self> {
+        let mut input = Self { name, format: Format::Csv, content };
+        input.format = format.unwrap_or(match &input.magic()?[..] {
+            [b'P', b'A', b'R', b'1', ..] => Format::Parquet,
+            b"ARROW1\0\0" | [0xff, 0xff, 0xff, 0xff, ..] => Format::Arrow,
+            _ => Format::Csv,
+        });
+        Ok(input)
+    }
+
+    pub(super) fn magic(&self) -> Result<Vec<u8>> {
+        let mut magic = Vec::new();
+        self.open()?.take(8).read_to_end(&mut magic).map_err(LoadError::reading(&self.name))?;
+        Ok(magic)
+    }
+
+    /// At its start.
+    pub(super) fn open(&self) -> Result<File> {
+        let opened = match &self.content {
+            Content::Path(path) => File::open(path),
+            Content::Spooled(file) => {
+                file.try_clone().and_then(|mut file| file.rewind().map(|()| file))
+            }
+        };
+        opened.map_err(LoadError::reading(&self.name))
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        if let Content::Path(path) = &self.content { Some(path) } else { None }
+    }
+}

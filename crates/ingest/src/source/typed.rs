@@ -1,0 +1,44 @@
+//! Brings the columns of a file that has types into the few Arrow types that a load converts.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use uuid::Uuid;
+
+use super::SourceColumn;
+use crate::Result;
+
+const UUID_BYTES: i32 = 16;
+
+pub(super) fn plain_columns(schema: &Schema) -> Vec<SourceColumn> {
+    let column = |field: &FieldRef| SourceColumn {
+        declared: Some(plain(field.data_type())),
+        ..SourceColumn::text(field.name().trim())
+    };
+    schema.fields().iter().map(column).collect()
+}
+
+pub(super) fn to_plain(array: &ArrayRef) -> Result<ArrayRef> {
+    if let Some(ids) =
+        array.as_fixed_size_binary_opt().filter(|ids| ids.value_length() == UUID_BYTES)
+    {
+        let text = |bytes: Option<&[u8]>| Some(Uuid::from_slice(bytes?).ok()?.to_string());
+        return Ok(Arc::new(ids.iter().map(text).collect::<StringArray>()));
+    }
+    Ok(cast(array, &plain(array.data_type()))?)
+}
+
+/// One type for each of the families that differ only in their layout in memory.
+fn plain(data_type: &DataType) -> DataType {
+    use DataType::*;
+    match data_type {
+        Dictionary(_, values) => plain(values),
+        LargeUtf8 | Utf8View | FixedSizeBinary(UUID_BYTES) => Utf8,
+        List(item) | LargeList(item) | FixedSizeList(item, _) => {
+            DataType::new_list(plain(item.data_type()), true)
+        }
+        other => other.clone(),
+    }
+}

@@ -1,0 +1,75 @@
+//! `history('table')`: each version of each row, streamed from the log.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use cellcube_cube::{Cube, History, TableInfo};
+use cellcube_store::Version;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+
+use super::{Call, Provider};
+use crate::plan::blocking;
+
+#[derive(Clone)]
+pub(crate) struct HistoryTable {
+    pub info: TableInfo,
+    cube: Arc<Cube>,
+    until: Version,
+    schema: SchemaRef,
+}
+
+pub(super) fn call(Call { cube, snapshot, table, .. }: Call<'_>) -> Provider {
+    let (until, schema) = (snapshot.version.clone(), History::schema(&table.schema));
+    Ok(Arc::new(HistoryTable { info: table.clone(), cube: cube.clone(), until, schema }))
+}
+
+#[async_trait]
+impl TableProvider for HistoryTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let streamed = StreamingTable::try_new(self.schema.clone(), vec![Arc::new(self.clone())])?;
+        streamed.scan(session, projection, filters, limit).await
+    }
+}
+
+impl PartitionStream for HistoryTable {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let history = History::new(self.cube.clone(), self.info.clone(), self.until.clone());
+        let batches = futures::stream::try_unfold(history, |mut history| {
+            blocking(move || Ok(history.next_batch()?.map(|batch| (batch, history))))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+    }
+}
+
+impl fmt::Debug for HistoryTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "history('{}')", self.info.schema.name)
+    }
+}

@@ -1,0 +1,193 @@
+//! Versions, which name states of the store, and cursors, which name places in its log.
+//!
+//! Users are given both as text, and must treat it as opaque.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Result;
+use crate::cell::{AddedId, Cell, MAX_ADDED_ID, Origin, now};
+use crate::error::{StoreError, invalid};
+use crate::store::Store;
+
+/// One state of the whole store. The default is the state before any write.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub map_epoch: u64,
+    /// One for each database, home first.
+    pub positions: Vec<Position>,
+}
+
+/// How far one database's log had come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// Random. It tells this log from another store's, and from a copy that has gone its own way.
+    pub epoch: u64,
+    pub added_id: AddedId,
+}
+
+/// All that a reader of the log has had: a version, and perhaps part of the load that comes next.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub version: Version,
+    /// Of the commit just after the version: one of its spans, and the next cell there.
+    pub(crate) within: Option<(usize, AddedId)>,
+}
+
+impl Version {
+    /// The version holds the commits of this number and below.
+    pub fn commit_number(&self) -> AddedId {
+        self.added_id(0)
+    }
+
+    pub(crate) fn added_id(&self, database: usize) -> AddedId {
+        self.positions.get(database).map(|position| position.added_id).unwrap_or_default()
+    }
+
+    /// Whether `later` holds all that this does.
+    pub fn is_within(&self, later: &Self) -> bool {
+        (0..self.positions.len()).all(|number| self.added_id(number) <= later.added_id(number))
+    }
+
+    /// The same logs, before any write.
+    pub fn emptied(&self) -> Self {
+        let start = |position: &Position| Position { added_id: AddedId(0), ..*position };
+        Self { positions: self.positions.iter().map(start).collect(), ..*self }
+    }
+
+    /// For the version of a commit: the state without that commit.
+    pub fn before_commit(&self) -> Self {
+        let mut before = self.clone();
+        if let Some(home) = before.positions.first_mut() {
+            home.added_id.0 = home.added_id.0.saturating_sub(1);
+        }
+        before
+    }
+}
+
+impl From<Version> for Cursor {
+    fn from(version: Version) -> Self {
+        Self { version, within: None }
+    }
+}
+
+impl Store {
+    /// Holds every write that was acknowledged before the call. Home is read first, so that the
+    /// others have reached whatever its commits name.
+    pub fn version(&self) -> Result<Version> {
+        self.databases.version()
+    }
+
+    /// Refuses a version that this store does not hold, which would otherwise name other data.
+    pub fn check(&self, version: &Version) -> Result<()> {
+        if *version == Version::default() {
+            return Ok(());
+        }
+        let mut known = version.map_epoch == self.databases.map.epoch
+            && version.positions.len() == self.databases.len();
+        for (database, named) in self.databases.iter().zip(&version.positions) {
+            let head = database.position()?;
+            let end = match named.epoch == head.epoch {
+                true => Some(head.added_id),
+                false => database.end_of_epoch(named.epoch)?,
+            };
+            known &= end.is_some_and(|end| named.added_id <= end);
+        }
+        known.then_some(()).ok_or_else(|| {
+            invalid!(
+                "this store has no version {version}: it is of another store, or of writes that a \
+                 restore left behind; `cellcube log` lists some that it has"
+            )
+        })
+    }
+
+    /// What the store knew at `time`, in microseconds since 1970.
+    pub fn version_at(&self, time: i64) -> Result<Version> {
+        if time > now() {
+            return Err(invalid!("that time is still to come; give a past one, or none for now"));
+        }
+        let mut version = self.version()?;
+        for (database, position) in self.databases.iter().zip(&mut version.positions) {
+            position.added_id = database.last_added(time, position.added_id)?;
+        }
+        Ok(version)
+    }
+
+    /// Moves a version on to the moment at which the log's next cell became visible.
+    pub fn move_to(&self, version: &mut Version, cell: &Cell) -> Result<()> {
+        match cell.origin {
+            Origin::Loaded { .. } => *version = self.commit(AddedId(cell.ref_key))?.version,
+            _ => {
+                version.positions[self.databases.map.database_of(cell.row_key)].added_id =
+                    cell.added_id
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a cursor that is not of this store's log.
+    pub fn check_cursor(&self, cursor: &Cursor) -> Result<()> {
+        let mut needed = cursor.version.clone();
+        if let (Some(_), Some(home)) = (cursor.within, needed.positions.first_mut()) {
+            home.added_id.0 += 1;
+        }
+        self.check(&needed)
+    }
+
+    pub(crate) fn has_cursor(&self, cursor: &Cursor) -> Result<bool> {
+        match self.check_cursor(cursor) {
+            Err(StoreError::Invalid(_)) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.map_epoch)?;
+        self.positions.iter().try_for_each(|at| write!(f, "-{:08x}.{}", at.epoch, at.added_id.0))
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.version.fmt(f)?;
+        self.within.iter().try_for_each(|(span, next)| write!(f, "_{span}.{}", next.0))
+    }
+}
+
+fn added_id(text: &str) -> Option<AddedId> {
+    text.parse().ok().filter(|&id| id <= MAX_ADDED_ID).map(AddedId)
+}
+
+impl FromStr for Version {
+    type Err = ();
+
+    fn from_str(text: &str) -> std::result::Result<Self, ()> {
+        let position = |part: &str| {
+            let (epoch, id) = part.split_once('.')?;
+            Some(Position {
+                epoch: u32::from_str_radix(epoch, 16).ok()?.into(),
+                added_id: added_id(id)?,
+            })
+        };
+        let (map_epoch, positions) = text.split_once('-').ok_or(())?;
+        let positions = positions.split('-').map(position).collect::<Option<_>>().ok_or(())?;
+        Ok(Self { map_epoch: map_epoch.parse().map_err(drop)?, positions })
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> std::result::Result<Self, ()> {
+        let Some((version, within)) = text.split_once('_') else {
+            return text.parse::<Version>().map(Self::from);
+        };
+        let (span, next) = within.split_once('.').ok_or(())?;
+        let within = (span.parse().map_err(drop)?, added_id(next).ok_or(())?);
+        Ok(Self { version: version.parse()?, within: Some(within) })
+    }
+}

@@ -1,0 +1,5 @@
+//! The store's promises, on real SQLite files.
+
+mod loads;
+mod model;
+mod puts;
