@@ -1,6 +1,7 @@
-"""Drives cellcube as its users do: `load` as a process, and queries over HTTP to `serve`."""
+"""Drives cellcube as its users do: commands as processes, and queries over HTTP to `serve`."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -25,6 +26,16 @@ def load(binary: Path, store: Path, table: str, data: Path, key: str) -> float:
     return (time.perf_counter() - start) * 1000
 
 
+def apply(binary: Path, store: Path, model: str) -> None:
+    file = store.with_suffix(".toml")
+    file.write_text(model)
+    _run(binary, "apply", file, "--store", store)
+
+
+def version(binary: Path) -> str:
+    return _run(binary, "--version").removeprefix("cellcube").strip()
+
+
 def remove_store(store: Path) -> None:
     if store.exists():
         shutil.rmtree(store)
@@ -33,10 +44,16 @@ def remove_store(store: Path) -> None:
 class Server:
     """The contender: a running server, and the SQL for each query."""
 
-    def __init__(self, binary: Path, store: Path, sql: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        binary: Path,
+        store: Path,
+        sql: Mapping[str, str] | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self.name = "cellcube"
-        self.version = _run(binary, "--version").removeprefix("cellcube").strip()
-        self._sql = sql
+        self.version = version(binary)
+        self._sql = sql or {}
         # A file, because a pipe that nobody reads would block the server once it was full.
         self._log = store.with_suffix(".log")
         with self._log.open("wb") as log:
@@ -45,10 +62,11 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                env={**os.environ, **(environment or {})},
             )
         self.pid = self._process.pid
         try:
-            self._port = self._wait_until_ready()
+            self.port = self._wait_until_ready()
         except BaseException:
             self.close()
             raise
@@ -61,7 +79,7 @@ class Server:
         try:
             # Minutes can pass between two turns, and a server may drop a connection that idles so
             # long. Each turn opens one with an untimed request, and keeps it alive for the query.
-            with closing(HTTPConnection(HOST, self._port, timeout=PATIENCE_SECS)) as connection:
+            with closing(HTTPConnection(HOST, self.port, timeout=PATIENCE_SECS)) as connection:
                 _request(connection, "GET", "/readyz")
                 start = time.perf_counter()
                 status, body = _request(connection, "POST", SQL_ROUTE, sql.encode())

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-TITLES = {"clickhouse": "ClickHouse", "duckdb": "DuckDB", "polars": "Polars"}
+TITLES = {"clickhouse": "ClickHouse", "duckdb": "DuckDB", "polars": "Polars", "sqlite": "SQLite"}
 
 
 @dataclass(frozen=True)
