@@ -56,7 +56,7 @@ impl Database {
     /// Undoes the load, delete or revert that made a version, by a new load.
     pub fn revert(&self, version: &str, options: &RevertOptions) -> Result<LoadReport, Error> {
         let (cube, RevertOptions { keep_later, message }) = (self.cube(), options.clone());
-        let Reverted { table, receipt, left } =
+        let Reverted { table, receipt, left, undone } =
             cube.revert(&cube.version(Some(version))?, keep_later, message)?;
         let mut notes = Vec::new();
         notes.extend(
@@ -64,9 +64,7 @@ impl Database {
                 format!("rows that later loads have changed were left as they are: {left}")
             }),
         );
-        notes.extend(
-            (receipt.counts == Default::default()).then(|| "there was nothing to undo".to_owned()),
-        );
+        notes.extend((!undone).then(|| "there was nothing to undo".to_owned()));
         let (version, counts) = (receipt.version.to_string(), receipt.counts);
         Ok(LoadReport::new(cellcube_ingest::Report { table, version, counts, notes }))
     }

@@ -72,14 +72,15 @@ impl Field {
                 .filter(|units| units.unsigned_abs() < 10_u128.pow(precision.into()))
                 .map(Typed::Decimal),
             ColumnType::Date => {
-                let date = value.as_str()?.parse().ok().filter(is_in_calendar)?;
+                let date = with_full_year(value)?.parse().ok().filter(is_in_calendar)?;
                 Some(Typed::Int(NaiveDate::to_epoch_days(&date).into()))
             }
             ColumnType::Timestamp => {
-                let time: NaiveDateTime = value.as_str()?.replacen(' ', "T", 1).parse().ok()?;
+                let time: NaiveDateTime =
+                    with_full_year(value)?.replacen(' ', "T", 1).parse().ok()?;
                 micros(time)
             }
-            ColumnType::TimestampTz => micros(parse_instant(value.as_str()?)?.naive_utc()),
+            ColumnType::TimestampTz => micros(parse_instant(with_full_year(value)?)?.naive_utc()),
             ColumnType::List => {
                 value.as_array()?.iter().map(text).collect::<Option<_>>().map(Typed::List)
             }
@@ -102,8 +103,17 @@ impl Field {
                 ColumnType::TimestampTz => {
                     ", such as 2026-03-02T09:30:00Z, to the microsecond at most"
                 }
+                ColumnType::Decimal { .. } if value.is_f64() => {
+                    "; send one of over 15 digits, counting cents, as a string"
+                }
                 _ => "",
             };
+            let items = value.as_array().filter(|items| Some(items.len()) == self.length);
+            let misfit = items.zip(self.kind.element()).and_then(|(items, element)| {
+                items.chunks(1).zip(1..).find(|(item, _)| pack(item, element).is_none())
+            });
+            let culprit = misfit.map(|(item, at)| format!(": value {at} is {}", shown(&item[0])));
+            let example = culprit.as_deref().unwrap_or(example);
             format!(
                 "`{}` is {}, which does not fit {}{example}",
                 self.path.join("."),
@@ -169,13 +179,25 @@ fn decimal(value: &Value, scale: u8) -> Option<i128> {
     let text = match value {
         Value::String(text) => text.clone(),
         // Rust writes the shortest digits that give the float back, and no exponent.
-        Value::Number(number) if number.is_f64() => number.as_f64()?.to_string(),
+        Value::Number(number) if number.is_f64() => {
+            let text = number.as_f64()?.to_string();
+            // Beyond this a float stands for several decimals, and the one that was meant is lost.
+            let places = text.trim_start_matches(['-', '0', '.']).replace('.', "");
+            let whole_digits = text.trim_start_matches(['-', '0']).split('.').next()?.len();
+            let needed = places.len().max(whole_digits + usize::from(scale).min(2));
+            (needed <= f64::DIGITS as usize).then_some(text)?
+        }
         _ => value.as_number()?.to_string(),
     };
     let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
     let (fraction, scale) = (fraction.trim_end_matches('0'), usize::from(scale));
     let plain = whole.ends_with(|c: char| c.is_ascii_digit()) && fraction.len() <= scale;
     plain.then(|| format!("{whole}{fraction:0<scale$}").parse().ok())?
+}
+
+/// `26-03-02` would otherwise be of the year 26.
+fn with_full_year(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| text.trim_start().find('-') == Some(4))
 }
 
 fn is_in_calendar(date: &NaiveDate) -> bool {

@@ -89,12 +89,20 @@ fn make<E: From<StoreError>>(
     }
     let path = std::path::absolute(folder).map_err(StoreError::io(folder))?;
     let parent = path.parent().unwrap_or(&path);
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let draft = fs::create_dir_all(parent)
-        .and_then(|()| tempfile::Builder::new().prefix(".cellcube-copy-").tempdir_in(parent))
+        .and_then(|()| builder.prefix(".cellcube-copy-").tempdir_in(parent))
         .map_err(StoreError::io(folder))?;
     copy(draft.path())?;
-    let store = Store::open(draft.path())?;
-    let version = store.detach()?;
+    let opened = Store::open(draft.path()).and_then(|store| Ok((store.detach()?, store)));
+    let (version, store) = opened.map_err(|error| match error {
+        StoreError::Missing(_) | StoreError::Foreign(_) | StoreError::Damaged(_) => {
+            invalid!("what was to be copied is cut off or damaged, and nothing was made; use another backup")
+        }
+        other => other,
+    })?;
     check(store)?;
     let finish = || {
         for file in fs::read_dir(draft.path())? {

@@ -36,6 +36,7 @@ impl Body {
     /// Refuses whatever would not come back as it was written.
     pub fn parse(json: &[u8]) -> Result<Self> {
         check_size(json.len())?;
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let huge = Cell::new(false);
         let mut reader = serde_json::Deserializer::from_slice(json);
         let value = Exact { depth: 0, huge: &huge }.deserialize(&mut reader);

@@ -9,7 +9,7 @@ use std::ops::{ControlFlow, Range};
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Durability, Records, Result, prefixed};
+use crate::backend::{Durability, RecordVisitor, Records, Result, prefixed};
 use crate::cell::{Cell, Digest, Origin};
 use crate::error::StoreError;
 use crate::log::Filter;
@@ -207,7 +207,7 @@ impl Index<'_> {
     pub fn search(
         &self,
         search: &Search<'_>,
-        visit: &mut dyn FnMut(&[u8], &[u8]) -> ControlFlow<()>,
+        visit: &mut RecordVisitor<'_>,
     ) -> Result<Option<Searched>> {
         let (id, number) = (self.indexer.id(), self.database_of(search.shard_key));
         let keys = id.key(ENTRY, &search.keys.start)..id.key(ENTRY, &search.keys.end);
@@ -365,7 +365,7 @@ fn merge(
     overlay: &Overlay,
     keys: &Range<Vec<u8>>,
     descending: bool,
-    visit: &mut dyn FnMut(&[u8], &[u8]) -> ControlFlow<()>,
+    visit: &mut RecordVisitor<'_>,
 ) -> Result<()> {
     if keys.is_empty() {
         return Ok(());
@@ -376,14 +376,14 @@ fn merge(
         newer.reverse();
     }
     let mut flow = ControlFlow::Continue(());
+    let mut step = |key: &[u8], body: &[u8]| {
+        while let Some((key, body)) = newer.pop_if(|(new, _)| (new[..] < *key) != descending) {
+            visit(key, body)?;
+        }
+        if overlay.contains_key(key) { ControlFlow::Continue(()) } else { visit(key, body) }
+    };
     records.range(keys, descending, &mut |key, body| {
-        let mut step = || {
-            while let Some((key, body)) = newer.pop_if(|(new, _)| (new[..] < *key) != descending) {
-                visit(key, body)?;
-            }
-            if overlay.contains_key(key) { ControlFlow::Continue(()) } else { visit(key, body) }
-        };
-        flow = step();
+        flow = step(key, body);
         flow
     })?;
     if flow.is_continue() {

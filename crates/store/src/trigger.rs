@@ -95,8 +95,8 @@ struct State {
     offset: Cursor,
     /// Rises with each answer and each rewind, which makes earlier receipts void.
     turn: u64,
-    /// The last turn that ended with an acknowledgement.
-    acknowledged: Option<u64>,
+    /// The receipt of the last acknowledgement.
+    acknowledged: Option<String>,
     /// In a row, of any kind.
     failures: u32,
     /// Of the first cell, sent alone.
@@ -150,11 +150,12 @@ impl Trigger<'_> {
     pub fn acknowledge(&self, receipt: &Receipt) -> Result<()> {
         self.check(receipt)?;
         self.change(Durability::Staged, |transaction, state| {
-            if state.acknowledged == Some(receipt.turn) {
+            if state.acknowledged == Some(receipt.to_string()) {
                 return Ok(());
             }
             state.take_turn(receipt)?;
-            (state.acknowledged, state.failures, state.last_error) = (Some(receipt.turn), 0, None);
+            (state.acknowledged, state.failures, state.last_error) =
+                (Some(receipt.to_string()), 0, None);
             match &receipt.sent {
                 Sent::Log { next, .. } => state.pass(next),
                 Sent::Again(id) => transaction.set(&self.key(RESENT, *id), None)?,
@@ -211,6 +212,15 @@ impl Trigger<'_> {
 
     pub fn rewind(&self, to: &Cursor) -> Result<()> {
         self.store.check_cursor(to)?;
+        let mut transaction = self.store.home().begin(Durability::Staged)?;
+        if let Err(StoreError::Damaged(_)) = self.state(transaction.records()) {
+            // The clock gives numbers that no earlier receipt or parked cell has had.
+            let fresh = now().cast_unsigned();
+            let state =
+                State { offset: to.clone(), turn: fresh, last_parked: fresh, ..State::default() };
+            transaction.set(&self.prefix(TRIGGER), Some(&records::encode(&state)))?;
+        }
+        transaction.commit()?;
         self.change(Durability::Durable, |_, state| {
             let (turn, last_parked) = (state.turn + 1, state.last_parked);
             *state = State { offset: to.clone(), turn, last_parked, ..State::default() };
@@ -283,7 +293,13 @@ impl Trigger<'_> {
 
     fn state(&self, records: &dyn Records) -> Result<State> {
         let fresh = || State { offset: self.start.clone(), ..State::default() };
-        Ok(records::get(records, &self.prefix(TRIGGER))?.unwrap_or_else(fresh))
+        let Some(body) = records.get(&self.prefix(TRIGGER))? else { return Ok(fresh()) };
+        records::decode(&body).map_err(|_| {
+            let name = &self.name;
+            StoreError::Damaged(format!(
+                "the offset of the trigger `{name}` cannot be read (`cellcube triggers rewind` sets it anew)"
+            ))
+        })
     }
 
     fn change<T>(

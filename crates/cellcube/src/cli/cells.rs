@@ -123,7 +123,7 @@ impl Cells {
                         past.version()
                     )));
                 }
-                json_lines(&cells).map(drop)
+                json_lines(&cells).map(|_| eprintln!("version {}", past.version()))
             }
             Self::History { row_key, column, at } => {
                 let (past, row_key, mut after) = (at.of(database)?, parse_row_key(&row_key)?, None);
@@ -131,6 +131,7 @@ impl Cells {
                     let page = past.cell_history(row_key, &column, after, MAX_PAGE)?;
                     after = page.next;
                     if !json_lines(&page.cells)? || after.is_none() {
+                        eprintln!("version {}", past.version());
                         return Ok(());
                     }
                 }

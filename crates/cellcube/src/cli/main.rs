@@ -110,7 +110,18 @@ fn main() -> ExitCode {
 }
 
 fn run(Arguments { store, command }: Arguments) -> Result<(), Error> {
+    let scratch;
     let database = match &command {
+        Command::Apply(apply) if apply.dry_run && !store.exists() => {
+            scratch = tempfile::tempdir()?;
+            Database::open_or_create(&scratch)?
+        }
+        Command::Verify => Database::open(&store).map_err(|error| match error {
+            Error::Failed(why) => {
+                Error::Failed(why.replace("`cellcube verify` lists the damage, and ", ""))
+            }
+            other => other,
+        })?,
         Command::Restore { backup } => {
             let version = Database::restore(backup, &store)?;
             return say(&format!("{}: restored; version {version}", store.display()));

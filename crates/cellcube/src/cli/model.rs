@@ -17,7 +17,7 @@ pub struct Apply {
     file: PathBuf,
     /// Check it and print what would change, but change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Leave new indexes for a server to fill
     #[arg(long)]
     no_wait: bool,
@@ -117,6 +117,7 @@ fn find(
         left -= found.entries.len();
         if !json_lines(&found.entries)? || found.next.is_none() || left == 0 {
             found.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+            eprintln!("version {}", found.version);
             return Ok(());
         }
         lookup.after = found.next;

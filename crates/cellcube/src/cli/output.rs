@@ -56,10 +56,14 @@ impl Output {
     pub fn answer_with_version(self, answer: Answer<'_>) -> Result<(), Error> {
         let version = answer.version().to_owned();
         self.answer(answer)?;
+        self.name_version(&version);
+        Ok(())
+    }
+
+    fn name_version(self, version: &str) {
         if self.format != FormatName::Json {
             eprintln!("version {version}");
         }
-        Ok(())
     }
 
     pub fn columns<'a>(
@@ -68,7 +72,10 @@ impl Output {
         version: &Version,
     ) -> Result<(), Error> {
         let batch = RecordBatch::try_from_iter(columns).expect("the columns are of one length");
-        self.write(&batch.schema(), &version.to_string(), &[], [Ok(batch)].into_iter())
+        let version = version.to_string();
+        self.write(&batch.schema(), &version, &[], [Ok(batch)].into_iter())?;
+        self.name_version(&version);
+        Ok(())
     }
 
     fn write(

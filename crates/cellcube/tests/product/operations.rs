@@ -62,6 +62,11 @@ fn verify_says_which_cell_or_index_is_damaged() {
             "UPDATE cells SET body = x'92a16107' WHERE batched".to_owned(),
             "/$row (added_id 3) does not match".to_owned(),
         ),
+        (format!("UPDATE cells SET replaces = -1 WHERE {second}"), "out of place".to_owned()),
+        (
+            "UPDATE log_head SET visible_id = visible_id - 1".to_owned(),
+            "head of the log".to_owned(),
+        ),
         ("DELETE FROM batch_spans".to_owned(), "has lost its cells".to_owned()),
         (
             "DELETE FROM records WHERE key = (SELECT min(key) FROM records)".to_owned(),

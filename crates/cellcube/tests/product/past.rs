@@ -121,6 +121,30 @@ fn a_revert_brings_back_the_scenarios_that_a_load_replaced() {
 }
 
 #[test]
+fn a_row_that_reads_the_same_under_other_scenarios_goes_back_with_them() {
+    for rolled in ["id,d2,d3\nflat,0,0\nT1,2,3\n", "id,d2,d3\nflat,0,0\nT1,1,2\n"] {
+        let space = Workspace::new();
+        space.load("id,d1,d2\nflat,0,0\nT1,1,2\n", "--key id --wide p=d*");
+        space.load(rolled, "--wide p=d* --replace true");
+        space.run(&format!("revert {}", latest(&space)));
+        assert_eq!(space.rows("SELECT label FROM scenarios('t', 'p')"), "d1 / d2");
+        assert_eq!(space.rows("SELECT sum(p) FROM t"), "1.0;2.0");
+    }
+}
+
+#[test]
+fn deleted_rows_with_no_key_do_not_come_back_beside_their_reload_unasked() {
+    let space = Workspace::new();
+    space.load("x\n10\n20\n", "");
+    space.run("delete t --where x=10");
+    let revert = format!("revert {}", latest(&space));
+    space.load("x\n10\n20\n", "--replace true");
+    space.fails(&revert, &["has no key", "--keep-later"]);
+    space.run(&format!("{revert} --keep-later"));
+    assert_eq!(space.rows("SELECT sum(x) FROM t"), "40");
+}
+
+#[test]
 fn rows_are_deleted_by_a_whole_key_or_a_condition() {
     let space = Workspace::new();
     space.load(

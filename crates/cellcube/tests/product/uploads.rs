@@ -2,7 +2,11 @@
 
 use std::io::Write;
 use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
 
+use cellcube::arrow::array::{Int64Array, RecordBatch};
+use cellcube::arrow::ipc::CompressionType;
+use cellcube::arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 use serde_json::json;
 
 use crate::client::Server;
@@ -39,6 +43,35 @@ fn each_format_gives_the_same_table() {
         assert_eq!(status, 400, "{problem}");
     }
     assert_eq!(server.send("POST /v1/tables/t/rows", "multipart/form-data", b"").0, 415);
+}
+
+#[test]
+fn damaged_arrow_and_parquet_are_refused_and_the_server_lives() {
+    let space = Workspace::new();
+    let server = Server::start(&space);
+    let batch =
+        RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![7; 99])) as _)]).unwrap();
+    let options = IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME));
+    let mut stream =
+        StreamWriter::try_new_with_options(Vec::new(), &batch.schema(), options.unwrap()).unwrap();
+    let mut file = FileWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+    stream.write(&batch).and(file.write(&batch)).unwrap();
+    let (stream, file) = (stream.into_inner().unwrap(), file.into_inner().unwrap());
+    let parquet = space.command("sql --format parquet \"SELECT 7 AS n\"").output().unwrap().stdout;
+    let send =
+        |body: &[u8]| server.send("POST /v1/tables/t/rows", "application/octet-stream", body);
+
+    assert_eq!((send(&stream).0, send(&file).0, send(&parquet).0), (200, 200, 200));
+    assert!(send(&stream[..stream.len() - 8]).1.to_string().contains("end marker"));
+    assert!(send(&stream.repeat(2)).1.to_string().contains("one stream at a time"));
+    for (body, tail) in [(stream, 400), (file, 200), (parquet, 200)] {
+        for place in (body.len().saturating_sub(tail)..body.len()).step_by(2) {
+            let mut damaged = body.clone();
+            damaged[place] ^= 0x7f;
+            let (status, answer) = send(&damaged);
+            assert!(status < 500, "byte {place}: {answer}");
+        }
+    }
 }
 
 #[test]
@@ -82,9 +115,14 @@ fn json_lines_keep_their_numbers_and_name_their_faults() {
     let lines = "{\"x\": 1.234, \"note\": \"1,5\"}\n{\"note\": null, \"late\": true}\n";
     space.file("in.jsonl", lines).run("load t in.jsonl");
     assert_eq!(space.rows("FROM t"), "1.234,1.5, / ,,true");
-    for (lines, cause) in
-        [("{\"x\": 1}\n{\"x\": 1, \"x\": 2}", "twice"), ("{\"x\": 1}\n[1]", "one whole object")]
-    {
+    space.file("in.txt", "{\"x\": 1}\n{\"x\": \"1,234\"}\n").run("load c in.txt --decimal comma");
+    assert_eq!(space.rows("FROM c"), "1.0 / 1.234");
+    for (lines, cause) in [
+        ("{\"x\": 1.5}\n{\"x\": \"1,234\"}", "in one way"),
+        ("{\"x\": 1}\n{\"x\": NaN}", "write null"),
+        ("{\"x\": 1}\n{\"x\": 1, \"x\": 2}", "twice"),
+        ("{\"x\": 1}\n[1]", "one whole object"),
+    ] {
         space.file("in.jsonl", lines).fails("load u in.jsonl", &["in.jsonl, line 2", cause]);
     }
 }

@@ -114,6 +114,12 @@ impl<'a> Index<'a> {
         if cell.column != self.column() {
             return Err("the table has no key".to_owned());
         }
+        let mut columns = self.spec.fields.iter().map(|field| &field.path[0]);
+        if let Some(lost) =
+            columns.find(|name| self.column() == ROW_COLUMN && body.get(name).is_none())
+        {
+            return Err(format!("the table has no column `{lost}`; apply the model again"));
+        }
         let (mut key, mut shard_key_bytes) = (Vec::new(), None);
         for field in &self.spec.fields {
             match field.read(body)? {

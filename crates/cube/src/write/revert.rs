@@ -3,7 +3,8 @@
 //! It compares three states of each cell that the load wrote: before it, after it, and now. A row
 //! that is as the load left it goes back. One that has changed since is a conflict.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use cellcube_store::{
     AddedId, Commit, Counts, Loaded, NewCell, RowKey, Settlement, Store, TableChange, Version,
@@ -16,7 +17,7 @@ use crate::catalog::{Shapes, SliceKey, TableInfo, shape_cell};
 use crate::codec::{KEPT_COLUMN, ROW_COLUMN, ROWS_COLUMN, decode_batch, decode_kept};
 use crate::codec::{slice_of_batch, slice_of_row, split_row};
 use crate::cube::Cube;
-use crate::table::Follower;
+use crate::table::{Follower, LiveSegment, Table};
 use crate::{CubeError, Result};
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub struct Reverted {
     pub receipt: Receipt,
     /// Rows that a later load has changed, and that stay as they are.
     pub left: u64,
+    /// Whether there was anything to undo.
+    pub undone: bool,
 }
 
 struct Revert<'a> {
@@ -36,6 +39,7 @@ struct Revert<'a> {
     keys: Vec<RowKey>,
     /// The table just before the load, if there was one.
     before: Option<TableInfo>,
+    after: Option<TableInfo>,
     keep_later: bool,
 }
 
@@ -46,6 +50,8 @@ struct Plan {
     left: u64,
     /// The slices that get rows back.
     restored: BTreeSet<SliceKey>,
+    /// Rows that the load wrote as they were, though perhaps under other scenarios.
+    alike: HashSet<RowKey>,
 }
 
 #[derive(PartialEq)]
@@ -66,14 +72,11 @@ impl Cube {
         let revert = Revert::new(self, version, keep_later)?;
         let plan = revert.plan()?;
         let (table, counts, left) = (plan.table.schema.name.clone(), plan.counts, plan.left);
-        if plan.steps.is_empty() {
-            return Ok(Reverted {
-                table,
-                receipt: Receipt { version: self.store().version()?, counts },
-                left,
-            });
-        }
         let mut shapes = revert.shapes(&plan)?;
+        if plan.steps.is_empty() && shapes.is_empty() {
+            let receipt = Receipt { version: self.store().version()?, counts };
+            return Ok(Reverted { table, receipt, left, undone: false });
+        }
         let mut batch = self.store().begin();
         for &(row_key, Step { restore, ref kept }) in &plan.steps {
             let column = if kept.is_some() { ROWS_COLUMN } else { ROW_COLUMN };
@@ -102,7 +105,12 @@ impl Cube {
                 Commit { source: "revert".to_owned(), message, tables, ..Commit::default() };
             Ok(Settlement { commit, catalog: shapes, cells: Vec::new() })
         })?;
-        Ok(Reverted { table, receipt: Receipt { version: commit.version, counts }, left })
+        Ok(Reverted {
+            table,
+            receipt: Receipt { version: commit.version, counts },
+            left,
+            undone: true,
+        })
     }
 }
 
@@ -126,9 +134,14 @@ impl<'a> Revert<'a> {
         }
         keys.sort_unstable();
         keys.dedup();
-        let tables = cube.outline_at(&earlier)?.tables;
-        let before = tables.values().find(|table| table.schema.id == change.table).cloned();
-        Ok(Self { cube, store, version, change, keys, before, keep_later })
+        let table_at = |version| {
+            let tables = cube.outline_at(version)?.tables;
+            Ok::<_, CubeError>(
+                tables.values().find(|table| table.schema.id == change.table).cloned(),
+            )
+        };
+        let (before, after) = (table_at(&earlier)?, table_at(version)?);
+        Ok(Self { cube, store, version, change, keys, before, after, keep_later })
     }
 
     fn table(&self) -> Result<(TableInfo, Version)> {
@@ -160,6 +173,7 @@ impl<'a> Revert<'a> {
             counts: Counts::default(),
             left: 0,
             restored: BTreeSet::new(),
+            alike: HashSet::new(),
         };
         if keyed {
             let mut rows = self.keys.iter().zip(states(ROW_COLUMN)?);
@@ -181,11 +195,37 @@ impl<'a> Revert<'a> {
                  revert those loads first{other}"
             )));
         }
+        if !may_keep && !self.keep_later && self.has_later_rows(&plan)? {
+            return Err(CubeError::Invalid(format!(
+                "later loads have added rows to `{name}`, which has no key to tell whether they are \
+                 those that would come back; revert those loads first, or add --keep-later to keep both"
+            )));
+        }
         Ok(plan)
+    }
+
+    /// Whether a slice that gets rows with no key back holds any that were loaded since.
+    fn has_later_rows(&self, plan: &Plan) -> Result<bool> {
+        let table = self.rows(&plan.table)?;
+        let cells = plan.restored.iter().flat_map(|slice| origins(&table, slice));
+        let cells = Vec::from_iter(cells.map(|(cell, _)| cell).collect::<BTreeSet<_>>());
+        Ok(self.store.loaded(ROWS_COLUMN, &cells, self.version)?.iter().any(Option::is_none))
+    }
+
+    /// At least the load's slices, without their vectors.
+    fn rows(&self, info: &TableInfo) -> Result<Arc<Table>> {
+        if let Some(table) = self.cube.held(info)? {
+            return Ok(table);
+        }
+        let slices = BTreeSet::from_iter(&self.change.slices);
+        let mut changes = self.cube.changes(info, AddedId(0))?;
+        changes.retain(|change| change.slices.iter().any(|slice| slices.contains(slice)));
+        Follower::new(&info.schema, |_| false).advance(self.store, info, &changes)
     }
 
     fn plan_row(&self, plan: &mut Plan, key: RowKey, states: [Option<Loaded>; 3]) -> Result<()> {
         let [before, after, now] = states.map(|cell| cell?.digest);
+        plan.alike.extend((before == after && after == now).then_some(key));
         if before == after || before == now {
             return Ok(());
         }
@@ -253,15 +293,7 @@ impl<'a> Revert<'a> {
 
     /// The cells that give each of the load's slices the shapes of the rows that it will hold.
     fn shapes(&self, plan: &Plan) -> Result<Vec<NewCell>> {
-        let (info, slices) = (&plan.table, BTreeSet::from_iter(&self.change.slices));
-        let table = match self.cube.held(info)? {
-            Some(table) => table,
-            None => {
-                let mut changes = self.cube.changes(info, AddedId(0))?;
-                changes.retain(|change| change.slices.iter().any(|slice| slices.contains(slice)));
-                Follower::new(&info.schema, |_| false).advance(self.store, info, &changes)?
-            }
-        };
+        let (info, table) = (&plan.table, self.rows(&plan.table)?);
         let steps: HashMap<_, _> = plan.steps.iter().map(|(key, step)| (key, step)).collect();
         let stays = |(cell, ordinal)| {
             steps
@@ -269,12 +301,16 @@ impl<'a> Revert<'a> {
                 .is_none_or(|step| step.kept.as_ref().is_some_and(|kept| kept.contains(ordinal)))
         };
         let mut cells = Vec::new();
-        for slice in slices {
-            let mut rows =
-                table.slices.get(slice).into_iter().flatten().flat_map(|part| part.origins());
-            let now = info.slices.get(slice);
-            let before = self.before.as_ref().and_then(|table| table.slices.get(slice));
-            let after = match (now.filter(|_| rows.any(stays)), before.filter(|_| plan.restored.contains(slice))) {
+        for slice in &self.change.slices {
+            let [now, before, after] = [Some(info), self.before.as_ref(), self.after.as_ref()]
+                .map(|table| table.and_then(|table| table.slices.get(slice)));
+            // Where the load changed the scenarios, a row that it left as it was goes back too.
+            let goes_back =
+                |cell: RowKey| before != after && now == after && plan.alike.contains(&cell);
+            let any_stays = origins(&table, slice).any(|row| stays(row) && !goes_back(row.0));
+            let any_back =
+                plan.restored.contains(slice) || origins(&table, slice).any(|row| goes_back(row.0));
+            let after = match (now.filter(|_| any_stays), before.filter(|_| any_back)) {
                 (Some(staying), Some(restored)) => Some(joined(staying, restored).ok_or_else(|| {
                     CubeError::Invalid(format!(
                         "the rows that would come back have other scenarios than those that later \
@@ -290,6 +326,18 @@ impl<'a> Revert<'a> {
         }
         Ok(cells)
     }
+}
+
+fn origins<'a>(
+    table: &'a Table,
+    slice: &SliceKey,
+) -> impl Iterator<Item = (RowKey, u32)> + use<'a> {
+    table
+        .slices
+        .get(slice)
+        .into_iter()
+        .flat_map(|parts| parts.iter())
+        .flat_map(LiveSegment::origins)
 }
 
 /// `None` if vectors of the two kinds cannot share a slice as they are.

@@ -14,6 +14,9 @@ use serde::de::DeserializeOwned;
 use super::Problem;
 
 const MAX_WAIT_SECS: f64 = 60.0;
+/// A body that is refused is first read for this long: many clients hear no answer until they have
+/// sent all of it.
+const DRAIN: Duration = Duration::from_millis(250);
 
 /// The variable segments of the path.
 pub(super) struct Segments<T>(pub T);
@@ -39,7 +42,16 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
         let query = Query::try_from_uri(&parts.uri);
-        let given = query.map_err(|refusal| Problem::bad_request(refusal.body_text()))?.0;
+        let given: Vec<(String, String)> =
+            query.map_err(|refusal| Problem::bad_request(refusal.body_text()))?.0;
+        let marked = |text: &str| text.matches(char::REPLACEMENT_CHARACTER).count();
+        let meant =
+            parts.uri.query().unwrap_or_default().to_uppercase().matches("%EF%BF%BD").count();
+        if given.iter().map(|(name, value)| marked(name) + marked(value)).sum::<usize>() > meant {
+            return Err(Problem::bad_request(
+                "a parameter is not UTF-8; percent-encode its UTF-8 bytes",
+            ));
+        }
         Ok(Self { given, known: Vec::new() })
     }
 }
@@ -111,7 +123,7 @@ pub(super) fn number<T: FromStr>(name: &str, text: &str) -> Result<T, Problem> {
     text.parse().map_err(refusal)
 }
 
-/// Hands over the body piece by piece. One that says it is too long is refused unread.
+/// Hands over the body piece by piece. One that says it is too long is not handed over at all.
 pub(super) async fn stream(
     body: Body,
     most_bytes: u64,
@@ -122,18 +134,18 @@ pub(super) async fn stream(
         let detail = format!("the body is over the limit of {} MiB; {remedy}", most_bytes >> 20);
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
     };
-    if body.size_hint().lower() > most_bytes {
-        return Err(too_long());
-    }
-    let (mut pieces, mut bytes) = (body.into_data_stream(), 0);
+    let (declared, mut bytes) = (body.size_hint().lower(), 0);
+    let mut pieces = body.into_data_stream();
     let cut_off = |error| {
         Problem::bad_request(format!("the body was cut off, and nothing was stored: {error}"))
     };
-    while let Some(piece) = pieces.try_next().await.map_err(cut_off)? {
+    while declared.max(bytes) <= most_bytes {
+        let Some(piece) = pieces.try_next().await.map_err(cut_off)? else { return Ok(()) };
         bytes += piece.len() as u64;
-        if bytes > most_bytes { Err(too_long()) } else { take(piece) }?;
+        (bytes <= most_bytes).then(|| take(piece)).transpose()?;
     }
-    Ok(())
+    let _ = tokio::time::timeout(DRAIN, pieces.try_for_each(async |_| Ok(()))).await;
+    Err(too_long())
 }
 
 pub(super) async fn whole(body: Body, most_bytes: usize, remedy: &str) -> Result<Vec<u8>, Problem> {

@@ -1,7 +1,9 @@
 //! What a load is given to read.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use crate::error::invalid;
@@ -51,7 +53,7 @@ impl Input {
         Self::new(name, format, content)
     }
 
-    /// With no format, its first bytes tell Parquet and Arrow from CSV.
+    /// With no format, its first bytes tell the others from CSV.
     pub fn of_spool(name: &str, file: File, format: Option<Format>) -> Result<Self> {
         Self::new(name.to_owned(), format, Content::Spooled(file))
     }
@@ -60,7 +62,10 @@ impl Input {
         let mut input = Self { name, format: Format::Csv, content };
         input.format = format.unwrap_or(match &input.magic()?[..] {
             [b'P', b'A', b'R', b'1', ..] => Format::Parquet,
-            b"ARROW1\0\0" | [0xff, 0xff, 0xff, 0xff, ..] => Format::Arrow,
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
+                Format::Arrow
+            }
+            text if is_json(text) => Format::JsonLines,
             _ => Format::Csv,
         });
         Ok(input)
@@ -68,7 +73,7 @@ impl Input {
 
     pub(super) fn magic(&self) -> Result<Vec<u8>> {
         let mut magic = Vec::new();
-        self.open()?.take(8).read_to_end(&mut magic).map_err(LoadError::reading(&self.name))?;
+        self.open()?.take(64).read_to_end(&mut magic).map_err(LoadError::reading(&self.name))?;
         Ok(magic)
     }
 
@@ -83,7 +88,22 @@ impl Input {
         opened.map_err(LoadError::reading(&self.name))
     }
 
+    /// Runs a step of reading Arrow or Parquet, whose readers panic on some damaged input.
+    pub(super) fn guarded<T, E: Display>(&self, read: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| read().map_err(|error| error.to_string())));
+        outcome.unwrap_or_else(|_| Err("it is damaged".to_owned())).map_err(|cause| {
+            let (name, format) = (&self.name, self.format);
+            invalid!("{name} cannot be read as {format:?} ({cause}); it may be cut off, so write or copy it again")
+        })
+    }
+
     pub(crate) fn path(&self) -> Option<&Path> {
         if let Content::Path(path) = &self.content { Some(path) } else { None }
     }
+}
+
+/// Whether it begins with an object, or an array of them.
+fn is_json(start: &[u8]) -> bool {
+    let signs = start.iter().filter(|byte| byte.is_ascii_graphic()).take(3).copied();
+    matches!(Vec::from_iter(signs)[..], [b'{', b'"', ..] | [b'[', b'{', b'"'])
 }

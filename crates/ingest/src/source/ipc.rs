@@ -1,17 +1,17 @@
 //! Reads Arrow IPC, a stream or a file, as chunks of typed columns.
 
-use std::fmt::Display;
 use std::io::BufReader;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::array::RecordBatchReader;
 use arrow::ipc::reader::{FileReader, StreamReader};
 
 use super::typed::{plain_columns, to_plain};
-use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, Input, SourceColumn};
-use crate::{LoadError, Result};
+use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, Input, SourceColumn, ipc_frames};
+use crate::Result;
 
 pub(super) fn columns(input: &Input) -> Result<Vec<SourceColumn>> {
+    let (file, is_stream) = (input.open()?, !is_file(input)?);
+    input.guarded(|| ipc_frames::check(file, is_stream))?;
     Ok(plain_columns(&open(input)?.schema()))
 }
 
@@ -21,7 +21,7 @@ pub(super) fn read(
     visit: &mut dyn FnMut(Chunk) -> Result<()>,
 ) -> Result<()> {
     let (mut reader, mut rows, mut bytes) = (open(input)?, 0, 0);
-    while let Some(batch) = guarded(input, || reader.next().transpose())? {
+    while let Some(batch) = input.guarded(|| reader.next().transpose())? {
         let size =
             |column: &arrow::array::ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0);
         let row_bytes = batch.columns().iter().map(size).sum::<usize>() / batch.num_rows().max(1);
@@ -39,21 +39,13 @@ pub(super) fn read(
 }
 
 fn open(input: &Input) -> Result<Box<dyn RecordBatchReader>> {
-    let is_file = input.magic()?.starts_with(b"ARROW1");
-    let file = BufReader::new(input.open()?);
-    guarded(input, || match is_file {
+    let (is_file, file) = (is_file(input)?, BufReader::new(input.open()?));
+    input.guarded(|| match is_file {
         true => FileReader::try_new(file, None).map(|reader| Box::new(reader) as _),
         false => StreamReader::try_new(file, None).map(|reader| Box::new(reader) as _),
     })
 }
 
-/// Arrow's readers panic on some damaged input.
-fn guarded<T, E: Display>(input: &Input, read: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let outcome = catch_unwind(AssertUnwindSafe(|| read().map_err(|error| error.to_string())));
-    outcome.unwrap_or_else(|_| Err("it is damaged".to_owned())).map_err(|cause| {
-        let name = &input.name;
-        LoadError::Invalid(format!(
-            "{name} cannot be read as Arrow ({cause}); it may be cut off, so write it again"
-        ))
-    })
+fn is_file(input: &Input) -> Result<bool> {
+    Ok(input.magic()?.starts_with(b"ARROW1"))
 }

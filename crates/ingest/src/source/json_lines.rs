@@ -3,7 +3,7 @@
 //! A value is taken as it is written, a string without its quotes, so that types are found as
 //! they are in CSV and no number is rounded on the way.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
@@ -16,13 +16,20 @@ use serde_json::value::RawValue;
 use super::records::MAX_RECORD_BYTES;
 use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, Input, SourceColumn};
 use crate::error::invalid;
-use crate::{LoadError, Result};
+use crate::{DecimalMark, LoadError, Result};
 
 const MAX_KEYS: usize = 10_000;
 
 /// Every key that any line has, in the order of their first lines.
-pub(super) fn columns(input: &Input, place: &Place) -> Result<Vec<SourceColumn>> {
+pub(super) fn columns(
+    input: &Input,
+    place: &Place,
+    mark: Option<DecimalMark>,
+) -> Result<Vec<SourceColumn>> {
     let (mut places, mut columns) = (HashMap::new(), Vec::new());
+    // The columns that have a number in quotes, with a mark that is no decimal point.
+    let mut otherwise_marked = HashSet::new();
+    let marks = if mark == Some(DecimalMark::Comma) { &[',', '.'][..] } else { &[','] };
     objects(input, place, |line, _, members| {
         for (key, value) in members {
             let at = *places.entry(key.clone()).or_insert(columns.len());
@@ -35,8 +42,17 @@ pub(super) fn columns(input: &Input, place: &Place) -> Result<Vec<SourceColumn>>
             if at == columns.len() {
                 columns.push(SourceColumn::text(key.trim()));
             }
-            columns[at].has_plain_numbers |=
-                value.get().starts_with(|c: char| c.is_ascii_digit() || "-[".contains(c));
+            let text = value.get();
+            let is_bare = text.starts_with(|c: char| c.is_ascii_digit() || "-[".contains(c));
+            columns[at].has_plain_numbers |= is_bare && text.contains(['.', '[']);
+            let is_digits = || text.chars().all(|c| c.is_ascii_digit() || "\" +-.,".contains(c));
+            otherwise_marked
+                .extend((!is_bare && text.contains(marks) && is_digits()).then_some(at));
+            if columns[at].has_plain_numbers && otherwise_marked.contains(&at) {
+                let problem = "it has bare fractions, and quoted numbers that may have another \
+                               decimal mark; write all of them in one way";
+                return Err(place.at(line).error(Some(&key), problem).into());
+            }
         }
         Ok(())
     })?;
@@ -114,7 +130,18 @@ fn objects(
             json => {
                 let Members(members) = serde_json::from_slice(json).map_err(|cause| {
                     let cause = cause.to_string().replace("line 1 column", "character");
-                    error(format!("{cause}; JSON Lines has one whole object on each line"))
+                    let has = |word: &str| memchr::memmem::find(json, word.as_bytes()).is_some();
+                    let remedy = match json[0] {
+                        b'[' => {
+                            "JSON Lines has one whole object on each line, and no array around them"
+                        }
+                        _ if has("}\r{") => "its lines end with CR alone; end them with LF",
+                        _ if has("NaN") || has("Infinity") => {
+                            "JSON has no NaN or Infinity; write null"
+                        }
+                        _ => "JSON Lines has one whole object on each line, and no comments",
+                    };
+                    error(format!("{cause}; {remedy}"))
                 })?;
                 visit(line, bytes_read, members)?;
             }

@@ -4,6 +4,7 @@ mod csv;
 mod dialect;
 mod input;
 mod ipc;
+mod ipc_frames;
 mod json_lines;
 mod parquet;
 mod records;
@@ -47,7 +48,7 @@ pub(crate) struct SourceColumn {
     pub title: String,
     /// What the file says that the column holds; `None` where all is text to be interpreted.
     pub declared: Option<DataType>,
-    /// It holds numbers of JSON, whose decimal mark is a point whatever else the file shows.
+    /// It holds fractions of JSON, whose decimal mark is a point whatever else the file shows.
     pub has_plain_numbers: bool,
 }
 
@@ -80,7 +81,7 @@ impl Source {
             Format::Arrow => ipc::columns(&input)?,
             Format::JsonLines => {
                 place.number = 1;
-                json_lines::columns(&input, &place)?
+                json_lines::columns(&input, &place, options.decimal)?
             }
             Format::Csv => {
                 let dialect = dialect.insert(Dialect::find(&input, &place, options)?);

@@ -1,6 +1,5 @@
 //! Reads Parquet as chunks of typed columns.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::sync::Arc;
 
@@ -17,10 +16,11 @@ use parquet::schema::types::TypePtr;
 
 use super::typed::{plain_columns, to_plain};
 use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, Input, SourceColumn};
-use crate::{LoadError, Result};
+use crate::Result;
 
 pub(super) fn columns(input: &Input) -> Result<Vec<SourceColumn>> {
-    Ok(plain_columns(open(input.open()?).map_err(|e| damaged(&input.name, e))?.schema()))
+    let file = input.open()?;
+    Ok(plain_columns(input.guarded(|| open(file))?.schema()))
 }
 
 pub(super) fn read(
@@ -29,8 +29,8 @@ pub(super) fn read(
     file_bytes: u64,
     visit: &mut dyn FnMut(Chunk) -> Result<()>,
 ) -> Result<()> {
-    let (file, name) = (input.open()?, &input.name);
-    let builder = open(file).map_err(|e| damaged(name, e))?;
+    let file = input.open()?;
+    let builder = input.guarded(|| open(file))?;
     let roots = (0..wanted.len()).filter(|&column| wanted[column]);
     let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
     // Values are counted, and not bytes: repeated ones take next to no room in the file.
@@ -43,11 +43,11 @@ pub(super) fn read(
     let widest = builder.metadata().row_groups().iter().map(row_bytes).max().unwrap_or(0);
     let chunk_rows = (CHUNK_BYTES / widest.max(1) as usize).clamp(1, CHUNK_ROWS);
     let all_rows = builder.metadata().file_metadata().num_rows().max(0) as u64;
-    let reader = builder.with_projection(mask).with_batch_size(chunk_rows).build();
+    let mut reader =
+        input.guarded(|| builder.with_projection(mask).with_batch_size(chunk_rows).build())?;
 
     let mut rows = 0;
-    for batch in reader.map_err(|e| damaged(name, e))? {
-        let batch = batch.map_err(|e| damaged(name, e))?;
+    while let Some(batch) = input.guarded(|| reader.next().transpose())? {
         let mut read = batch.columns().iter();
         let column = |&wanted: &bool| match wanted.then(|| read.next()).flatten() {
             Some(array) => to_plain(array),
@@ -59,10 +59,9 @@ pub(super) fn read(
         let bytes_read = (file_bytes as f64 * rows as f64 / all_rows as f64) as u64;
         visit(Chunk { columns, numbers, bytes_read })?;
     }
-    if rows != all_rows {
-        return Err(damaged(name, format!("it has {rows} of its {all_rows} rows")));
-    }
-    Ok(())
+    input.guarded(|| {
+        (rows == all_rows).then_some(()).ok_or(format!("it has {rows} of its {all_rows} rows"))
+    })
 }
 
 /// Old INT96 times are read in microseconds: in nanoseconds, those after 2262 would wrap around.
@@ -82,10 +81,4 @@ fn open(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>, ParquetErro
     }
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
     ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)
-}
-
-fn damaged(name: &str, cause: impl Display) -> LoadError {
-    LoadError::Invalid(format!(
-        "{name} cannot be read as Parquet ({cause}); it may be cut off, so write or copy it again"
-    ))
 }

@@ -10,7 +10,7 @@ use cellcube_cube::cells::MAX_PAGE;
 use cellcube_cube::model::{
     Declared, IndexSpec, Indexed, Model, ROW_KEY, Source, TriggerSpec, Webhook,
 };
-use cellcube_cube::{Field, Snapshot, TableInfo, column_name, quoted, suggestion, table_name};
+use cellcube_cube::{Field, Snapshot, column_name, quoted, suggestion, table_name};
 use cellcube_store::check_column;
 use serde::Deserialize;
 use toml::{Spanned, Value};
@@ -107,7 +107,7 @@ pub fn compile_model(
     }
 }
 
-impl<'a> Compiler<'a> {
+impl Compiler<'_> {
     fn compile(&mut self, file: File) -> Result<()> {
         self.model.tables = named(&file.tables, |name, entry| table(name, entry).map(Arc::new))?;
         self.model.indexes = named(&file.indexes, |name, entry| self.index(name, entry))?;
@@ -119,14 +119,16 @@ impl<'a> Compiler<'a> {
         let (over, table) = match (&entry.column, &entry.table) {
             (Some(column), None) => (Indexed::Column(cell_column(column)?), None),
             (None, Some(typed)) => {
-                let (name, table) = self.loaded_table(typed)?;
-                if table.is_some_and(|table| table.schema.key.is_empty()) {
+                // Its fields take their names and types from the table, which must therefore exist.
+                let name = self.loaded_table(typed)?;
+                let table = self.store.loaded_info(&name).map_err(|error| at(typed, error))?;
+                if table.schema.key.is_empty() {
                     return Err(at(
                         typed,
                         format!("`{name}` has no key, and so its rows cannot be indexed"),
                     ));
                 }
-                (Indexed::Table(name), table.map(|table| &*table.schema))
+                (Indexed::Table(name), Some(&*table.schema))
             }
             _ => return Err(at(name, "an index needs either a `column` or a `table`")),
         };
@@ -168,7 +170,7 @@ impl<'a> Compiler<'a> {
         let mut columns = entry.columns.iter().map(cell_column).collect::<Result<Vec<_>>>()?;
         columns.sort();
         columns.dedup();
-        let tables = entry.tables.iter().map(|typed| Ok(self.loaded_table(typed)?.0));
+        let tables = entry.tables.iter().map(|typed| self.loaded_table(typed));
         Ok(TriggerSpec {
             columns,
             tables: tables.collect::<Result<_>>()?,
@@ -180,7 +182,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// It may be loaded later, so a table that is not there is no mistake.
-    fn loaded_table(&mut self, typed: &Text) -> Result<(String, Option<&'a TableInfo>)> {
+    fn loaded_table(&mut self, typed: &Text) -> Result<String> {
         let name = table_name(typed.get_ref()).map_err(|error| at(typed, error))?;
         if self.model.tables.contains_key(&name) {
             return Err(at(
@@ -188,9 +190,8 @@ impl<'a> Compiler<'a> {
                 format!("`{name}` is declared over cells; name the column of those cells instead"),
             ));
         }
-        let table = self.store.loaded_info(&name);
-        self.warnings.extend(table.as_ref().err().map(ToString::to_string));
-        Ok((name, table.ok()))
+        self.warnings.extend(self.store.loaded_info(&name).err().map(|error| error.to_string()));
+        Ok(name)
     }
 }
 

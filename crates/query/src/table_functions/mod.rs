@@ -17,7 +17,7 @@ pub(crate) use history::HistoryTable;
 use crate::error::external;
 
 /// These need the rows of a declared table, which alone show its slices and its misfits.
-pub(crate) const READING_ROWS: [&str; 2] = ["scenarios", "misfits"];
+pub(crate) const READING_ROWS: [&str; 3] = ["scenarios", "misfits", "history"];
 
 type Provider = Result<Arc<dyn TableProvider>>;
 

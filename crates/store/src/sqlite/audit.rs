@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, Result};
 
-use super::cells::{self, id_of};
+use super::cells::{self, FIRST, LATE, id_of};
 use crate::cell::{AddedId, BatchId, RowKey};
 
 pub(super) fn pages(connection: &Connection, report: &mut dyn FnMut(String)) -> Result<()> {
@@ -23,10 +23,11 @@ pub(super) fn cells(
                 k.added_id IS c.added_id AND k.digest IS c.digest,
                 NOT batched OR EXISTS (SELECT 1 FROM batch_spans
                     WHERE batch = c.ref_key AND last_id >= c.added_id AND first_id <= c.added_id)
-         FROM cells c LEFT JOIN cell_keys k USING (row_key, col, ref_key)",
+         FROM cells c LEFT JOIN cell_keys k USING (row_key, col, ref_key) ORDER BY id",
     )?;
-    let mut rows = select.query([])?;
+    let (mut rows, mut time) = (select.query([])?, i64::MIN);
     while let Some(row) = rows.next()? {
+        let earlier = std::mem::replace(&mut time, row.get(6)?);
         if row.get(8)? && !committed(BatchId(row.get(5)?)) {
             continue;
         }
@@ -37,6 +38,7 @@ pub(super) fn cells(
             }
             _ if !row.get::<_, bool>(9)? => "cannot be found by its key",
             _ if !row.get::<_, bool>(10)? => "has been lost by its load",
+            _ if time < earlier => "is older than the cell before it",
             _ => continue,
         };
         let name = cells::name(row).or_else(|_| row.get(0).map(|id: i64| format!("row {id}")));
@@ -45,16 +47,53 @@ pub(super) fn cells(
     Ok(())
 }
 
+pub(super) fn head(connection: &Connection, report: &mut dyn FnMut(String)) -> Result<()> {
+    let sql = "SELECT 1 FROM cells, log_head h
+               WHERE id >= (h.visible_id + 1) * 4096 AND (NOT batched OR id / 4096 > h.added_id)";
+    if connection.prepare(sql)?.exists([])? {
+        report("the head of the log lies before its last cells".to_owned());
+    }
+    Ok(())
+}
+
+/// Each cell that was put says which it replaced. Going down from the highest `ref_key`, one was
+/// current only if it came before all those above it.
 pub(super) fn keys(connection: &Connection, report: &mut dyn FnMut(String)) -> Result<()> {
-    let mut cell = connection.prepare("SELECT 1 FROM cells WHERE id = ?")?;
-    let mut select = connection.prepare("SELECT row_key, col, added_id FROM cell_keys")?;
+    let mut cell = connection.prepare("SELECT replaces FROM cells WHERE id = ?")?;
+    let mut select = connection.prepare(
+        "SELECT row_key, col, added_id FROM cell_keys ORDER BY row_key DESC, col DESC, ref_key DESC",
+    )?;
+    // The last cell that was current, and the one that it says it replaced.
+    let mut above: Option<(RowKey, String, u64, i64)> = None;
+    let mut blame = |row_key, column: &str, added_id, problem| {
+        report(format!("cell {row_key}/{column} (added_id {added_id}) {problem}"));
+    };
+    const MISPLACED: &str = "is out of place among its versions";
     for key in select.query_map([], |row| row.try_into())? {
         let (row_key, column, added_id): (_, String, u64) = key?;
         let row_key = RowKey::from_bytes(row_key);
         let id = id_of(row_key, AddedId(added_id.min(crate::cell::MAX_ADDED_ID)));
-        if cell.query_row([id], |_| Ok(())).optional()?.is_none() {
-            report(format!("cell {row_key}/{column} (added_id {added_id}) is missing"));
+        let Some(replaces) = cell.query_row([id], |row| row.get::<_, Option<i64>>(0)).optional()?
+        else {
+            blame(row_key, &column, added_id, "is missing");
+            continue;
+        };
+        let Some(replaces) = replaces else { continue };
+        let kin = above.as_ref().filter(|above| (above.0, &above.1) == (row_key, &column));
+        let (is_late, expected) = match kin {
+            Some(above) => (added_id > above.2, added_id.cast_signed()),
+            None => (false, FIRST),
+        };
+        if is_late && replaces != LATE {
+            blame(row_key, &column, added_id, MISPLACED);
+        } else if !is_late
+            && let Some(above) = above.replace((row_key, column, added_id, replaces))
+            && above.3 != expected
+        {
+            blame(above.0, &above.1, above.2, MISPLACED);
         }
     }
+    let last = above.into_iter().filter(|above| above.3 != FIRST);
+    last.for_each(|above| blame(above.0, &above.1, above.2, MISPLACED));
     Ok(())
 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use parking_lot::{FairMutex, Mutex};
 use rusqlite::config::DbConfig;
+use rusqlite::ffi::SQLITE_IOERR_SHMSIZE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::checkpoint::{Checkpointer, LOG_BYTES};
+use super::spare::Spare;
 use crate::FORMAT;
 use crate::backend::Result;
 use crate::error::{StoreError, invalid};
@@ -28,11 +30,24 @@ pub struct Sqlite {
     faults: Option<Faults>,
     checkpointer: Checkpointer,
     idle: Mutex<Vec<Connection>>,
+    /// Last, so that it is dropped after the connections.
+    spare: Option<Spare>,
 }
 
 impl Sqlite {
     /// `None` if the file is missing, or its creation never finished.
     pub fn open(path: &Path, faults: Option<Faults>) -> Result<Option<Self>> {
+        let opened = match Self::try_open(path, faults.clone()) {
+            Err(StoreError::Full(_)) if Spare::give_up(path) => Self::try_open(path, faults),
+            other => other,
+        };
+        Ok(opened?.map(|mut database| {
+            database.spare = Some(Spare::keep(path));
+            database
+        }))
+    }
+
+    fn try_open(path: &Path, faults: Option<Faults>) -> Result<Option<Self>> {
         if !path.try_exists().map_err(StoreError::io(path))? {
             return Ok(None);
         }
@@ -42,6 +57,7 @@ impl Sqlite {
             faults,
             checkpointer: Checkpointer::default(),
             idle: Mutex::default(),
+            spare: None,
         };
         let unmerged = path.with_extension("sqlite-wal").metadata().is_ok_and(|wal| wal.len() > 0);
         let (application, format, tables): (u32, u32, u32) = database.with(|connection| {
@@ -192,6 +208,9 @@ fn explain(path: &Path, error: rusqlite::Error) -> StoreError {
     if let rusqlite::Error::FromSqlConversionFailure(_, _, inner) = &error {
         let damaged = || StoreError::Damaged(format!("{}: {inner}", path.display()));
         return inner.downcast_ref().cloned().unwrap_or_else(damaged);
+    }
+    if error.sqlite_error().is_some_and(|error| error.extended_code.get() == SQLITE_IOERR_SHMSIZE) {
+        return StoreError::Full(path.to_owned());
     }
     let remedy = match error.sqlite_error_code() {
         Some(ErrorCode::NotADatabase) => return StoreError::Foreign(path.to_owned()),

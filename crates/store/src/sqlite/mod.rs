@@ -5,6 +5,7 @@ mod cells;
 mod checkpoint;
 mod connection;
 mod hold;
+mod spare;
 mod transaction;
 
 use std::ops::{ControlFlow, Range};
@@ -152,7 +153,8 @@ impl Backend for Sqlite {
         // Each may meet a broken page and stop, and the others may still say more.
         let pages = view.run(|db| audit::pages(db, report));
         let cells = view.run(|db| audit::cells(db, committed, report));
-        view.run(|db| audit::keys(db, report)).and(cells).and(pages)
+        let head = view.run(|db| audit::head(db, report));
+        view.run(|db| audit::keys(db, report)).and(head).and(cells).and(pages)
     }
 
     fn copy_to(&self, path: &Path) -> Result<()> {
