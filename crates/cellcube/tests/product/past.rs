@@ -111,7 +111,7 @@ fn a_revert_brings_back_the_scenarios_that_a_load_replaced() {
         space.load("k,s2,s3,s4\nb,3,4,5\n", "--wide v=s* --replace true");
         let rolled = latest(&space);
         space.load("k,s2,s3,s4\nc,1,1,1\n", "--wide v=s*");
-        space.fails(&format!("revert {rolled}"), &["other scenarios"]);
+        space.fails(&format!("revert {rolled} --keep-later"), &["other scenarios"]);
         space.run(&format!("revert {}", latest(&space)));
         space.run(&format!("revert {rolled}"));
         assert_eq!(space.rows("FROM t"), "a,1.0;2.0");

@@ -1,10 +1,12 @@
 //! What a load is given to read.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use crate::error::invalid;
 use crate::{LoadError, Result};
@@ -90,7 +92,7 @@ impl Input {
 
     /// Runs a step of reading Arrow or Parquet, whose readers panic on some damaged input.
     pub(super) fn guarded<T, E: Display>(&self, read: impl FnOnce() -> Result<T, E>) -> Result<T> {
-        let outcome = catch_unwind(AssertUnwindSafe(|| read().map_err(|error| error.to_string())));
+        let outcome = catch_quietly(|| read().map_err(|error| error.to_string()));
         outcome.unwrap_or_else(|_| Err("it is damaged".to_owned())).map_err(|cause| {
             let (name, format) = (&self.name, self.format);
             invalid!("{name} cannot be read as {format:?} ({cause}); it may be cut off, so write or copy it again")
@@ -106,4 +108,18 @@ impl Input {
 fn is_json(start: &[u8]) -> bool {
     let signs = start.iter().filter(|byte| byte.is_ascii_graphic()).take(3).copied();
     matches!(Vec::from_iter(signs)[..], [b'{', b'"', ..] | [b'[', b'{', b'"'])
+}
+
+/// A panic in `work` prints nothing. Any other goes to the hook that was there before.
+fn catch_quietly<T>(work: impl FnOnce() -> T) -> std::thread::Result<T> {
+    thread_local!(static QUIET: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| _ = (!QUIET.get()).then(|| usual(panic))));
+    });
+    QUIET.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    QUIET.set(false);
+    outcome
 }
