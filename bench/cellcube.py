@@ -1,6 +1,7 @@
 """Drives cellcube as its users do: commands as processes, and queries over HTTP to `serve`."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -19,11 +20,25 @@ PATIENCE_SECS = 600
 POLL_SECS = 0.05
 
 
-def load(binary: Path, store: Path, table: str, data: Path, key: str) -> float:
+def load(binary: Path, store: Path, table: str, data: Path, key: str | None) -> float:
     """Loads `data` into a store that does not exist yet, and returns the milliseconds taken."""
     start = time.perf_counter()
-    _run(binary, "load", table, data, "--key", key, "--store", store)
+    _run(binary, "load", table, data, *(("--key", key) if key else ()), "--store", store)
     return (time.perf_counter() - start) * 1000
+
+
+def load_or_reuse(binary: Path, table: str, data: Path, key: str | None, reuse: bool) -> Path:
+    """Returns a store, beside `data`, that holds it as `table`."""
+    store = data.with_suffix(".store")
+    if not (reuse and store.exists()):
+        logging.info("loading %s", data.name)
+        # An interrupted load must not leave an empty store under the name that is reused.
+        partial = data.with_suffix(".loading")
+        remove_store(store)
+        remove_store(partial)
+        load(binary, partial, table, data, key)
+        partial.rename(store)
+    return store
 
 
 def apply(binary: Path, store: Path, model: str) -> None:

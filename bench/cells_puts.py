@@ -15,9 +15,9 @@ from pathlib import Path
 import cellcube
 import cells_sqlite
 import processes
-from cells_http import Connection
 from cells_workload import COLUMN, REF_KEY, full_bodies
 from contender import BenchmarkError
+from lean_http import Connection
 from options import Options
 from timing import Entrant, Timing, alternate, fastest_form
 

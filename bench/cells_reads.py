@@ -14,9 +14,9 @@ from typing import Any
 
 import cellcube
 import processes
-from cells_http import Connection, request
 from cells_workload import COLUMN, TRIPS_PER_DRIVER, Fleet, to_json
 from contender import BenchmarkError
+from lean_http import Connection, request
 from options import Options
 from timing import Entrant, Timing, alternate
 

@@ -7,7 +7,6 @@ schedule whether or not earlier ones have been answered, so a stall counts for e
 import asyncio
 import json
 import logging
-import math
 import os
 import random
 import secrets
@@ -19,10 +18,11 @@ from pathlib import Path
 from typing import Any
 
 import cellcube
-from cells_http import END_OF_HEAD, body_bytes, request, status
 from cells_workload import COLUMN, REF_KEY, full_bodies, random_row_key
 from contender import BenchmarkError
+from lean_http import END_OF_HEAD, body_bytes, request, status
 from options import Options
+from timing import percentile
 
 PUTS_PER_SEC = 1000
 CONNECTIONS = 64
@@ -40,7 +40,7 @@ class Round:
     latencies_ms: list[float]
 
     def percentile_ms(self, percent: int) -> float:
-        return sorted(self.latencies_ms)[math.ceil(len(self.latencies_ms) * percent / 100) - 1]
+        return percentile(self.latencies_ms, percent)
 
 
 def run(options: Options, folder: Path) -> list[Round]:

@@ -18,6 +18,9 @@ from contender import BenchmarkError
 from options import CONTENDERS, PARTS, Options
 
 BENCH_DIR = Path(__file__).resolve().parent
+PARTS_WITH_WRK = {"puts", "rollups", "scale"}
+# With fewer, two corrections of one trade could be in flight together, and either might win.
+LEAST_LIVE_TRADES = 4000
 
 
 def main() -> None:
@@ -35,6 +38,12 @@ def _run(options: Options) -> str:
         return cells_report.render(cells_benchmark.run(options), options)
 
     # Here, because these need the peers, which the cells workload runs without.
+    if options.workload == "live":
+        import live_benchmark
+        import live_report
+
+        return live_report.render(live_benchmark.run(options), options)
+
     import risk_benchmark
     import risk_report
 
@@ -45,8 +54,17 @@ def _parse_options() -> Options:
     release = Path(os.environ.get("CARGO_TARGET_DIR") or BENCH_DIR.parent / "target") / "release"
     parser = _parser(release)
     arguments = parser.parse_args()
+    parts = PARTS[arguments.workload]
+    if arguments.parts:
+        if not parts:
+            parser.error(f"the {arguments.workload} workload has no parts; see --workload")
+        try:
+            parts = _some_of(parts, arguments.parts)
+        except argparse.ArgumentTypeError as error:
+            parser.error(f"argument --parts: {error}")
     options = Options(
         workload=arguments.workload,
+        parts=parts,
         seed=arguments.seed,
         rounds=arguments.rounds,
         skip_load=arguments.skip_load,
@@ -56,18 +74,22 @@ def _parse_options() -> Options:
         load_rounds=arguments.load_rounds,
         contenders=arguments.only,
         read_limit_binary=(release / "read-limit").absolute(),
-        parts=arguments.parts,
         cells=arguments.cells,
         write_rounds=arguments.write_rounds,
         write_secs=arguments.write_secs,
+        orders=arguments.orders,
+        samples=arguments.samples,
+        restarts=arguments.restarts,
     )
+    if options.workload == "cells" and options.cells % CELLS_STEP:
+        parser.error(f"--cells must be a multiple of {CELLS_STEP}")
+    if options.workload == "live" and options.trades < LEAST_LIVE_TRADES:
+        parser.error(f"--trades must be at least {LEAST_LIVE_TRADES}")
+    if PARTS_WITH_WRK.intersection(parts) and not shutil.which("wrk"):
+        parser.error("wrk is missing; install it, as with `apt-get install wrk`")
     binaries = []
-    if options.workload == "cells":
+    if options.workload != "risk":
         binaries = [options.cellcube_binary]
-        if options.cells % CELLS_STEP:
-            parser.error(f"--cells must be a multiple of {CELLS_STEP}")
-        if "puts" in options.parts and not shutil.which("wrk"):
-            parser.error("wrk is missing; install it, as with `apt-get install wrk`")
     elif "cellcube" in options.contenders:
         binaries = [options.cellcube_binary, options.read_limit_binary]
     for binary in binaries:
@@ -84,7 +106,9 @@ def _parser(release: Path) -> argparse.ArgumentParser:
         allow_abbrev=False,  # bench/run looks for --workload by its full name.
     )
     add = parser.add_argument
-    add("--workload", choices=("risk", "cells"), default="risk", help="default: %(default)s")
+    add("--workload", choices=PARTS, default="risk", help="default: %(default)s")
+    parts = (f"of {name}, some of {','.join(parts)}" for name, parts in PARTS.items() if parts)
+    add("--parts", help="; ".join(parts))
     add("--seed", type=_positive, default=1, help="of the workload; default: %(default)s")
     add("--rounds", type=_positive, default=15, help="timings of each query; default: %(default)s")
     add("--skip-load", action="store_true", help="reuse cellcube's stores, and time no load")
@@ -97,10 +121,14 @@ def _parser(release: Path) -> argparse.ArgumentParser:
     add("--only", type=contenders, default=CONTENDERS, help=f"some of {','.join(CONTENDERS)}")
 
     add = parser.add_argument_group("the cells workload").add_argument
-    add("--parts", type=partial(_some_of, PARTS), default=PARTS, help=f"some of {','.join(PARTS)}")
     add("--cells", type=_positive, default=2_000_000, help="to read from; default: %(default)s")
     add("--write-rounds", type=_positive, default=5, help="timings of puts; default: %(default)s")
     add("--write-secs", type=_positive, default=5, help="of each such timing; default: %(default)s")
+
+    add = parser.add_argument_group("the live workload, which also takes --trades").add_argument
+    add("--orders", type=_positive, default=20_000_000, help="of the shop; default: %(default)s")
+    add("--samples", type=_positive, default=500, help="of a first query; default: %(default)s")
+    add("--restarts", type=_positive, default=5, help="to empty the cache; default: %(default)s")
     return parser
 
 

@@ -5,12 +5,17 @@ from pathlib import Path
 
 PEERS = ("clickhouse", "duckdb", "polars", "numpy")
 CONTENDERS = ("cellcube", *PEERS)
-PARTS = ("puts", "reads", "trigger")
+PARTS = {
+    "risk": (),
+    "cells": ("puts", "reads", "trigger"),
+    "live": ("rollups", "scale", "partials", "shop"),
+}
 
 
 @dataclass(frozen=True)
 class Options:
     workload: str
+    parts: tuple[str, ...]
     seed: int
     rounds: int
     skip_load: bool
@@ -24,7 +29,11 @@ class Options:
     read_limit_binary: Path
 
     # The cells workload.
-    parts: tuple[str, ...]
     cells: int
     write_rounds: int
     write_secs: int
+
+    # The live workload, which also uses `trades`.
+    orders: int
+    samples: int
+    restarts: int

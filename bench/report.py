@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +47,14 @@ def target_row(
     else:
         verdict = "met"
     return [work, target, "; ".join(finding.text for finding in findings), verdict]
+
+
+def speedup(times: Mapping[str, float], peer: str, needed: float = 1.0) -> list[Finding]:
+    """Compares cellcube with `peer`, if that peer did the work. A tie is not a lead."""
+    if peer not in times:
+        return []
+    ratio = times[peer] / times["cellcube"]
+    return [Finding(f"{ratio:.2f} × as fast as {title(peer)}", ratio >= needed and ratio > 1)]
 
 
 def machine() -> str:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +16,7 @@ from contender import Contender, Expected
 from options import PEERS, Options
 from read_limit import ReadLoops
 from risk_workload import Query
-from timing import Entrant, Timing, Trial, alternate, fastest_form
+from timing import Entrant, Timing, alternate, enter, fastest_form, when_idle
 from worker import Worker
 
 LOAD = "durable load of the Parquet file"
@@ -54,7 +53,7 @@ def run(options: Options) -> Results:
                 worker = Worker(name, f"risk_{name}", data)
                 contenders.append(running.enter_context(closing(worker)))
             else:
-                server = cellcube.Server(options.cellcube_binary, store, _cellcube_sql())
+                server = cellcube.Server(options.cellcube_binary, store, cellcube_sql())
                 contenders.append(running.enter_context(closing(server)))
                 loops = ReadLoops(options.read_limit_binary, risk.vector_bytes(options.trades))
                 running.callback(loops.close)
@@ -67,7 +66,7 @@ def run(options: Options) -> Results:
     return results
 
 
-def _cellcube_sql() -> dict[str, str]:
+def cellcube_sql() -> dict[str, str]:
     sql: dict[str, str] = {}
     for query in Query:
         if query == Query.WORST_TRADES:
@@ -113,29 +112,12 @@ def _time_queries(
     rounds: int,
 ) -> dict[tuple[str, str], Timing]:
     pids = [contender.pid for contender in contenders] + ([loops.pid] if loops else [])
-
-    def when_idle(work: Callable[..., float], *arguments: object) -> Trial:
-        def trial() -> float:
-            processes.wait_until_idle(pids)
-            return work(*arguments)
-
-        return trial
-
     entrants: dict[tuple[str, str], Entrant] = {}
     if loops:
         for name in loops.names:
-            entrants[READ, name] = fastest_form(READ, {name: when_idle(loops.run, name)})
+            trial = when_idle(pids, partial(loops.run, name))
+            entrants[READ, name] = fastest_form(READ, {name: trial})
     for query in Query:
         for contender in contenders:
-            trials = {
-                form: when_idle(_answer, contender, query, form, answers[query])
-                for form in contender.forms(query)
-            }
-            entrants[query, contender.name] = fastest_form(f"{contender.name}, {query}", trials)
+            entrants[query, contender.name] = enter(contender, query, answers[query], pids)
     return alternate(entrants, rounds, "queries")
-
-
-def _answer(contender: Contender, query: Query, form: str, expected: Expected) -> float:
-    elapsed_ms, rows = contender.run(query, form)
-    expected.check(rows, f'{contender.name} ({form}), asked for "{query}",')
-    return elapsed_ms

@@ -1,15 +1,12 @@
 """Answers the risk queries with ClickHouse: a `Memory` table with an array for each trade."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from chdb.session import Session
-
 import risk_workload as risk
-from contender import Rows
+from peer_clickhouse import ClickHouse
 from risk_workload import Query
 
 # A block is the unit of work of a thread. Left alone, the insert would make so few that some
@@ -17,22 +14,15 @@ from risk_workload import Query
 BLOCK_TRADES = 8192
 
 
-class ClickHouse:
+class Trades(ClickHouse):
     def __init__(self, path: Path) -> None:
-        self._session = Session()
-        self.version: str = self.rows(self._query("SELECT version()"))[0][0]
+        super().__init__()
         attributes = ", ".join(f"{name} LowCardinality(String)" for name in risk.TEXT_COLUMNS)
         self._query(
             f"CREATE TABLE trades (trade_id Int64, {attributes}, pnl Array(Float64)) "
             "ENGINE = Memory"
         )
-        quoted = str(path).replace("\\", "\\\\").replace("'", "\\'")
-        self._query(
-            f"INSERT INTO trades SELECT * FROM file('{quoted}', Parquet) SETTINGS "
-            f"max_block_size = {BLOCK_TRADES}, "
-            f"input_format_parquet_max_block_size = {BLOCK_TRADES}, "
-            f"min_insert_block_size_rows = {BLOCK_TRADES}, min_insert_block_size_bytes = 0"
-        )
+        self._insert("trades", path, BLOCK_TRADES)
 
     def forms(self, query: str) -> dict[str, Callable[[], Any]]:
         if query == Query.WORST_TRADES:
@@ -51,12 +41,6 @@ class ClickHouse:
             }
         return {name: partial(self._query, text) for name, text in sql.items()}
 
-    def rows(self, result: Any) -> Rows:
-        return [json.loads(line) for line in result.bytes().splitlines()]
-
-    def _query(self, sql: str) -> Any:
-        return self._session.query(sql, "JSONCompactEachRow")
-
 
 def _var_forms(vector: str) -> dict[str, str]:
     count = risk.LOWER + 2
@@ -72,4 +56,4 @@ def _var_forms(vector: str) -> dict[str, str]:
     }
 
 
-load = ClickHouse
+load = Trades

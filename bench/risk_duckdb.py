@@ -1,33 +1,22 @@
 """Answers the risk queries with DuckDB, from a list for each trade or a column per scenario."""
 
 from collections.abc import Callable
-from functools import partial
-from itertools import count
 from pathlib import Path
-
-import duckdb
 
 import risk_workload as risk
 from contender import Rows
+from peer_duckdb import DuckDB
 from risk_workload import Query
 
 
-class DuckDB:
+class Trades(DuckDB):
     def __init__(self, path: Path) -> None:
-        self.version: str = duckdb.__version__
-        self._statement_numbers = count()
-        self._connection = duckdb.connect()
+        super().__init__()
         execute = self._connection.execute
-        execute("SET enable_progress_bar = false")
-        execute("SET enable_external_file_cache = false")  # It would keep a copy of the file.
-        casts = []
-        for name in risk.TEXT_COLUMNS:
-            members = execute(f"SELECT DISTINCT {name} FROM read_parquet(?)", [str(path)])
-            labels = ", ".join(f"'{member}'" for (member,) in members.fetchall())
-            casts.append(f"{name}::ENUM({labels}) AS {name}")
+        casts = self._enum_casts(path, risk.TEXT_COLUMNS)
         # Lists, because fixed-length arrays are no faster and unnest many times slower.
         execute(
-            f"CREATE TABLE lists AS SELECT trade_id, {', '.join(casts)}, pnl FROM read_parquet(?)",
+            f"CREATE TABLE lists AS SELECT trade_id, {casts}, pnl FROM read_parquet(?)",
             [str(path)],
         )
         scenarios = ", ".join(f"pnl[{i + 1}] AS s{i}" for i in range(risk.SCENARIOS))
@@ -36,19 +25,6 @@ class DuckDB:
     def forms(self, query: str) -> dict[str, Callable[[], Rows]]:
         sql = _worst_trades() if query == Query.WORST_TRADES else _sums(query)
         return {name: self._prepare(text) for name, text in sql.items()}
-
-    def rows(self, result: Rows) -> Rows:
-        return result
-
-    def _prepare(self, sql: str) -> Callable[[], Rows]:
-        """Plans the query ahead, since planning hundreds of sums takes a noticeable time."""
-        name = f"statement_{next(self._statement_numbers)}"
-        self._connection.execute(f"PREPARE {name} AS {sql}")
-        return partial(self._fetch, f"EXECUTE {name}")
-
-    def _fetch(self, sql: str) -> Rows:
-        rows: Rows = self._connection.execute(sql).fetchall()
-        return rows
 
 
 def _sums(query: str) -> dict[str, str]:
@@ -82,4 +58,4 @@ def _worst_trades() -> dict[str, str]:
     }
 
 
-load = DuckDB
+load = Trades

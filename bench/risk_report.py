@@ -2,7 +2,7 @@
 
 import risk_workload as risk
 from options import PEERS, Options
-from report import Finding, machine, megabytes, milliseconds, table, target_row, title
+from report import Finding, machine, megabytes, milliseconds, speedup, table, target_row, title
 from risk_benchmark import LOAD, READ, Results
 from risk_workload import Query
 
@@ -91,13 +91,13 @@ def _targets(results: Results, options: Options) -> str:
         if must_lead:
             target += ", and ahead of every peer"
             if peers := [peer for peer in PEERS if peer in times]:
-                findings += _speedup(times, min(peers, key=times.__getitem__))
+                findings += speedup(times, min(peers, key=times.__getitem__))
         rows.append(target_row(query, target, findings, left_out))
 
     for query, needed in SPEEDUPS_OVER_CLICKHOUSE.items():
-        findings = _speedup(_medians(results, query), "clickhouse", needed)
+        findings = speedup(_medians(results, query), "clickhouse", needed)
         rows.append(target_row(query, f"{needed:g} × as fast as ClickHouse", findings))
-    rows.append(target_row(LOAD, "ahead of DuckDB", _speedup(_medians(results, LOAD), "duckdb")))
+    rows.append(target_row(LOAD, "ahead of DuckDB", speedup(_medians(results, LOAD), "duckdb")))
 
     raw_bytes = risk.vector_bytes(options.trades)
     allowed_bytes = MEMORY_RATIO * raw_bytes + MEMORY_ALLOWANCE_BYTES
@@ -110,11 +110,3 @@ def _targets(results: Results, options: Options) -> str:
     findings = [Finding(text, used_bytes <= allowed_bytes)]
     rows.append(target_row("the server's resident memory", target, findings))
     return table(["work", "target", "measured", "verdict"], rows)
-
-
-def _speedup(times: dict[str, float], peer: str, needed: float = 1.0) -> list[Finding]:
-    """Compares cellcube with `peer`, if that peer did the work. A tie is not a lead."""
-    if peer not in times:
-        return []
-    ratio = times[peer] / times["cellcube"]
-    return [Finding(f"{ratio:.2f} × as fast as {title(peer)}", ratio >= needed and ratio > 1)]

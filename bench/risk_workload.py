@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from files import cached
+
 TEXT_COLUMNS = ("desk", "book", "currency", "product", "counterparty")
 SCENARIOS = 500
 DESKS = 20
@@ -67,12 +69,7 @@ def vector_bytes(trades: int) -> int:
 def parquet_file(directory: Path, trades: int, seed: int) -> Path:
     """Returns the workload's file, which is written only if `directory` does not have it yet."""
     path = directory / f"risk-{trades}x{SCENARIOS}-seed{seed}.parquet"
-    if not path.exists():
-        # An interrupted run must not leave a cut-off file under the cached name.
-        partial = path.with_suffix(".partial")
-        _write(partial, trades, np.random.default_rng(seed))
-        partial.rename(path)
-    return path
+    return cached(path, lambda file: _write(file, trades, np.random.default_rng(seed)))
 
 
 def read_attributes(path: Path) -> dict[str, NDArray[Any]]:

@@ -1,10 +1,15 @@
 """Times rivals fairly: warmed up, in their fastest form, in turn, with the others idle."""
 
 import logging
-from collections.abc import Callable, Hashable, Mapping
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from typing import TypeVar
+
+import processes
+from contender import Contender, Expected
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -30,6 +35,31 @@ class Entrant:
 class Timing:
     form: str
     median_ms: float
+
+
+def percentile(values: list[float], percent: int) -> float:
+    """Returns the least value that `percent` of them do not exceed."""
+    return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
+
+
+def when_idle(pids: Sequence[int], trial: Trial) -> Trial:
+    def wait_and_try() -> float:
+        processes.wait_until_idle(pids)
+        return trial()
+
+    return wait_and_try
+
+
+def enter(contender: Contender, query: str, expected: Expected, pids: Sequence[int]) -> Entrant:
+    """Finds a contender's fastest form of a query. Each trial waits for `pids`, and is checked."""
+
+    def answer(form: str) -> float:
+        elapsed_ms, rows = contender.run(query, form)
+        expected.check(rows, f'{contender.name} ({form}), asked for "{query}",')
+        return elapsed_ms
+
+    trials = {form: when_idle(pids, partial(answer, form)) for form in contender.forms(query)}
+    return fastest_form(f"{contender.name}, {query}", trials)
 
 
 def fastest_form(label: str, trials: Mapping[str, Trial]) -> Entrant:

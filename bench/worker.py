@@ -65,7 +65,7 @@ class Worker:
             self._process.join()
             raise BenchmarkError(
                 f"the {self.name} worker ended with code {self._process.exitcode}; "
-                "if that is -9, memory ran out: lower --trades, or choose fewer peers with --only"
+                "if that is -9, memory ran out: lower the size, or choose fewer peers with --only"
             ) from None
 
 

@@ -1,4 +1,4 @@
-"""Speaks just enough HTTP/1.1 for the cells workload.
+"""Speaks just enough HTTP/1.1 to time requests that take a millisecond or less.
 
 `http.client` can spend longer on a get than the server does. That would pull the ratio of any two
 timings towards 1, and take the server's CPU.
@@ -29,12 +29,10 @@ class Connection:
         return json.loads(self.timed_get(route)[1])
 
     def timed_get(self, route: str) -> tuple[float, bytes]:
-        """Returns the milliseconds from the first byte sent to the last received, and the body."""
-        message = request("GET", route)
-        start = time.perf_counter()
-        self.send(message)
-        body = self.receive(route)
-        return (time.perf_counter() - start) * 1000, body
+        return self._timed(route, request("GET", route))
+
+    def timed_post(self, route: str, body: str, content_type: str) -> tuple[float, bytes]:
+        return self._timed(route, request("POST", route, body, content_type))
 
     def send(self, message: bytes) -> None:
         self._socket.sendall(message)
@@ -54,17 +52,26 @@ class Connection:
     def close(self) -> None:
         self._socket.close()
 
+    def _timed(self, route: str, message: bytes) -> tuple[float, bytes]:
+        """Returns the milliseconds from the first byte sent to the last received, and the body."""
+        start = time.perf_counter()
+        self.send(message)
+        body = self.receive(route)
+        return (time.perf_counter() - start) * 1000, body
+
     def _read(self, route: str) -> bytes:
         if data := self._socket.recv(RECEIVE_BYTES):
             return data
         raise BenchmarkError(f"cellcube closed the connection instead of answering {route}")
 
 
-def request(method: str, route: str, body: str = "") -> bytes:
+def request(
+    method: str, route: str, body: str = "", content_type: str = "application/json"
+) -> bytes:
     data = body.encode()
     lines = [f"{method} {route} HTTP/1.1", f"Host: {HOST}"]
     if data:
-        lines += ["Content-Type: application/json", f"Content-Length: {len(data)}"]
+        lines += [f"Content-Type: {content_type}", f"Content-Length: {len(data)}"]
     return "\r\n".join(lines).encode() + END_OF_HEAD + data
 
 
