@@ -2,7 +2,7 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use cellcube_query::QueryError;
+use cellcube_query::{About, Options, QueryError, Question};
 use futures::StreamExt;
 use futures::executor::block_on;
 use futures::stream::BoxStream;
@@ -13,24 +13,32 @@ use crate::{Database, Error};
 pub struct Answer<'a> {
     database: &'a Database,
     schema: SchemaRef,
-    version: String,
-    warnings: Vec<String>,
+    about: About,
     /// `None` after the end, or an error.
     batches: Option<BoxStream<'static, Result<RecordBatch, QueryError>>>,
 }
 
-impl<'a> Answer<'a> {
-    pub(crate) fn start(
-        database: &'a Database,
-        query: &str,
-        at: Option<String>,
-    ) -> Result<Self, Error> {
-        let (engine, query) = (database.internals().0.clone(), query.to_owned());
-        let cellcube_query::Answer { schema, version, warnings, batches } =
-            run(database, async move { engine.query(&query, at).await })??;
-        Ok(Self { database, schema, version, warnings, batches: Some(batches) })
+impl Database {
+    #[doc(hidden)]
+    pub fn ask(&self, question: Question, options: Options) -> Result<Answer<'_>, Error> {
+        let engine = self.internals().0.clone();
+        let cellcube_query::Answer { schema, about, batches } =
+            run(self, async move { engine.answer(question, options).await })??;
+        Ok(Answer { database: self, schema, about, batches: Some(batches) })
     }
 
+    /// Runs work that plans SQL, and so needs a large stack.
+    pub(crate) fn plan<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&cellcube_query::Engine) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (engine, runtime) = (self.internals().0.clone(), self.internals().1);
+        block_on(runtime.spawn_blocking(move || work(&engine)))
+            .map_err(|panic| Error::Failed(panic.to_string()))
+    }
+}
+
+impl Answer<'_> {
     /// The columns of every batch.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
@@ -38,12 +46,22 @@ impl<'a> Answer<'a> {
 
     /// Names the state of the store that the query reads.
     pub fn version(&self) -> &str {
-        &self.version
+        &self.about.version
     }
 
     /// What whoever reads the rows must be told, such as that a table leaves some out.
     pub fn warnings(&self) -> &[String] {
-        &self.warnings
+        &self.about.warnings
+    }
+
+    /// The slicers that a cube has given a value unasked, with those values.
+    pub fn slicers(&self) -> &[(String, String)] {
+        &self.about.slicers
+    }
+
+    #[doc(hidden)]
+    pub fn about(&self) -> &About {
+        &self.about
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cellcube_cube::{Cube, table_name};
 use cellcube_ingest::{Deletion, Input, LoadOptions, Progress, Report};
-use cellcube_query::Engine;
+use cellcube_query::{Engine, Options, Question};
 use cellcube_store::{Counts, Store};
 use tokio::runtime::{Handle, Runtime};
 
@@ -103,7 +103,7 @@ impl Database {
 
     /// Starts a query, which reads one version of the store however long it runs.
     pub fn sql(&self, query: &str) -> Result<Answer<'_>, Error> {
-        Answer::start(self, query, None)
+        self.ask(Question::Sql(query.to_owned()), Options::default())
     }
 
     /// The names of the tables, in order.

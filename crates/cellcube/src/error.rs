@@ -50,7 +50,7 @@ impl From<CubeError> for Error {
 impl From<QueryError> for Error {
     fn from(error: QueryError) -> Self {
         match error {
-            QueryError::Invalid(message) => Self::Invalid(message),
+            QueryError::Invalid(message) | QueryError::Unknown(message) => Self::Invalid(message),
             QueryError::Failed(message) => Self::Failed(message),
         }
     }

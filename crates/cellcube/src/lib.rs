@@ -23,6 +23,7 @@
 mod answer;
 mod backup;
 mod cells;
+mod cubes;
 mod database;
 mod error;
 mod model;
@@ -38,8 +39,10 @@ pub use cellcube_cube::{
     Comparison, Found, IndexEntry, IndexStatus, Lookup, ParkedCell, TriggerStatus,
 };
 pub use cellcube_ingest::{DateOrder, DecimalMark, Deletion, LoadOptions, Missing};
+pub use cellcube_query::{CubeInfo, CubeItem, CubePath, CubeQuery};
 pub use cellcube_store::Outcome;
 pub use cells::{Put, PutReport};
+pub use cubes::Cube;
 pub use database::{Database, LoadReport};
 pub use error::Error;
 pub use model::ApplyReport;

@@ -1,7 +1,6 @@
 //! The model, and its indexes.
 
 use cellcube_cube::{Found, Index, IndexStatus, Lookup};
-use cellcube_query::compile_model;
 
 use crate::{Database, Error};
 
@@ -32,7 +31,9 @@ impl Database {
         message: Option<String>,
         dry_run: bool,
     ) -> Result<ApplyReport, Error> {
-        let (model, notes) = compile_model(name, text, &self.cube().outline()?)?;
+        let (name, text, store) = (name.to_owned(), text.to_owned(), self.cube().outline()?);
+        let (model, notes) =
+            self.plan(move |engine| engine.compile_model(&name, &text, &store))??;
         let applied = self.cube().apply(&model, message, dry_run)?;
         Ok(ApplyReport { changes: applied.changes, version: applied.version.to_string(), notes })
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cellcube_cube::cells::{Cell, HistoryPage, LogFilter, LogPage};
 use cellcube_cube::write::Reverted;
+use cellcube_query::{Options, Question};
 use cellcube_store::Version;
 use uuid::Uuid;
 
@@ -11,7 +12,7 @@ use crate::{Answer, Database, Error, LoadReport};
 
 /// The store at one version. Its methods answer as those of [`Database`] did then.
 pub struct Past<'a> {
-    database: &'a Database,
+    pub(crate) database: &'a Database,
     version: Version,
 }
 
@@ -78,7 +79,8 @@ impl<'a> Past<'a> {
 
     /// See [`Database::sql`].
     pub fn sql(&self, query: &str) -> Result<Answer<'a>, Error> {
-        Answer::start(self.database, query, Some(self.version()))
+        let options = Options { at: Some(self.version()), ..Options::default() };
+        self.database.ask(Question::Sql(query.to_owned()), options)
     }
 
     /// See [`Database::cell`].

@@ -218,14 +218,7 @@ impl Catalog {
             }
             MODEL_COLUMN => {
                 self.model = Arc::new(decode(body)?);
-                tables.retain(|_, table| table.declared.is_none());
-                for (name, declared) in &self.model.tables {
-                    let schema = Arc::new(declared.schema(name));
-                    tables.insert(
-                        name.clone(),
-                        TableInfo::new(schema, Some(declared.clone()), commit),
-                    );
-                }
+                declare_tables(tables, &self.model, commit);
                 for name in self.model.triggers.keys() {
                     self.trigger_starts.entry(name.clone()).or_insert(commit.version.clone());
                 }
@@ -236,6 +229,19 @@ impl Catalog {
             },
         }
         Ok(())
+    }
+}
+
+/// Puts a model's tables in place of those that an earlier one declared.
+pub(crate) fn declare_tables(
+    tables: &mut BTreeMap<String, TableInfo>,
+    model: &Model,
+    commit: &Commit,
+) {
+    tables.retain(|_, table| table.declared.is_none());
+    for (name, declared) in &model.tables {
+        let schema = Arc::new(declared.schema(name));
+        tables.insert(name.clone(), TableInfo::new(schema, Some(declared.clone()), commit));
     }
 }
 

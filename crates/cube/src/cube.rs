@@ -36,7 +36,7 @@ pub struct Snapshot {
     pub loaded: HashMap<String, Arc<Table>>,
     pub(crate) last_commit: AddedId,
     /// It was asked for by its version.
-    pub(crate) past: bool,
+    pub past: bool,
 }
 
 impl Snapshot {

@@ -5,6 +5,7 @@
 //! - [`write`] turns rows into cells, and checks them against the table;
 //! - [`Cube`] follows the log and hands out immutable [`Snapshot`]s;
 //! - [`scan`] filters, groups and sums a snapshot's segments where they lie;
+//! - a [`rollup`] keeps the totals of its groups, so that no row need be read;
 //! - [`cells`] shows cells as JSON, and the [`model`] declares tables, indexes and triggers on them.
 //!
 //! Nothing here knows SQL. An expression arrives as a [`scan::RowExpr`].
@@ -21,6 +22,7 @@ mod names;
 mod past;
 pub mod puts;
 mod recent;
+pub mod rollup;
 pub mod scan;
 mod schema;
 mod table;
@@ -38,7 +40,7 @@ pub use index::{Comparison, Found, Index, IndexEntry, IndexStatus, Lookup};
 pub use names::{column_name, quoted, suggestion, table_name};
 pub use past::Logged;
 pub use schema::{Column, ColumnType, TableSchema};
-pub use table::{History, LiveSegment, Misfit, Table};
+pub use table::{History, LiveSegment, Matching, Misfit, Reference, Table};
 pub use time::format_instant;
 pub use trigger::{ParkedCell, Sink, TriggerStatus};
 

@@ -1,4 +1,4 @@
-//! The model: tables over cells, indexes and triggers. It is one cell, and so has versions.
+//! The model: cubes, tables over cells, indexes and triggers. It is one cell, and so has versions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use cellcube_store::{Commit, Settlement, Version};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::catalog::{Catalog, encode, model_cell};
-use crate::cube::Cube;
+use crate::catalog::{Catalog, declare_tables, encode, model_cell};
+use crate::cube::{Cube, Snapshot};
 use crate::field::Field;
 use crate::schema::{Column, ColumnType, TableSchema};
 use crate::{CubeError, Result};
@@ -25,6 +25,51 @@ pub struct Model {
     pub tables: BTreeMap<String, Arc<Declared>>,
     pub indexes: BTreeMap<String, IndexSpec>,
     pub triggers: BTreeMap<String, TriggerSpec>,
+    pub cubes: BTreeMap<String, CubeSpec>,
+}
+
+/// A cube names tables and columns, and holds SQL as it was written. Tables can be dropped and
+/// made anew, so it is checked again whenever it is used.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CubeSpec {
+    pub table: String,
+    pub title: Option<String>,
+    pub joins: Vec<JoinSpec>,
+    pub levels: Vec<Formula>,
+    /// Each name, with its levels from the top down.
+    pub hierarchies: Vec<(String, Vec<String>)>,
+    pub slicers: Vec<SlicerSpec>,
+    /// With none, it has the default ones.
+    pub measures: Vec<Formula>,
+    /// The levels of each.
+    pub rollups: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JoinSpec {
+    /// What the cube calls the table.
+    pub name: String,
+    pub table: String,
+    /// Each is a level of the cube, and the table's column that equals it.
+    pub on: Vec<(String, String)>,
+}
+
+/// A measure, or a level that is worked out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Formula {
+    pub name: String,
+    pub expr: String,
+    pub title: Option<String>,
+    pub format: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlicerSpec {
+    pub column: String,
+    /// `None` for the latest value.
+    pub default: Option<String>,
 }
 
 /// A table with a row for each row key whose first source has a current cell.
@@ -149,8 +194,57 @@ impl Model {
         let old = &catalog.model;
         let tables = differences("table", &old.tables, &self.tables);
         let indexes = differences("index", &old.indexes, &self.indexes);
-        Ok([tables, indexes, differences("trigger", &old.triggers, &self.triggers)].concat())
+        let triggers = differences("trigger", &old.triggers, &self.triggers);
+        let mut changes = [tables, indexes, triggers].concat();
+        let none = CubeSpec::default();
+        for change in differences("cube", &old.cubes, &self.cubes) {
+            let name = change.rsplit(' ').next().unwrap_or_default().to_owned();
+            changes.push(change);
+            if let Some(new) = self.cubes.get(&name) {
+                changes.extend(new.changes_from(old.cubes.get(&name).unwrap_or(&none), &name));
+            }
+        }
+        Ok(changes)
     }
+
+    /// A snapshot's tables as they would be under this model, with no rows.
+    pub fn preview(&self, store: &Snapshot) -> Snapshot {
+        let mut tables = BTreeMap::clone(&store.tables);
+        declare_tables(&mut tables, self, &Commit::default());
+        let (tables, model) = (Arc::new(tables), Arc::new(self.clone()));
+        Snapshot { tables, model, loaded: Default::default(), ..store.clone() }
+    }
+}
+
+impl CubeSpec {
+    fn changes_from(&self, old: &Self, cube: &str) -> Vec<String> {
+        fn parts<T: PartialEq>(
+            kind: &str,
+            cube: &str,
+            both: [&[T]; 2],
+            name: fn(&T) -> String,
+        ) -> Vec<String> {
+            let named = |item| (format!("{cube}.{}", name(item)), item);
+            let [old, new] = both.map(|items| items.iter().map(named).collect());
+            differences(kind, &old, &new)
+        }
+        let changes = [
+            parts("join", cube, [&old.joins, &self.joins], |join| join.name.clone()),
+            parts("level", cube, [&old.levels, &self.levels], |level| level.name.clone()),
+            parts("hierarchy", cube, [&old.hierarchies, &self.hierarchies], |(name, _)| {
+                name.clone()
+            }),
+            parts("slicer", cube, [&old.slicers, &self.slicers], |slicer| slicer.column.clone()),
+            parts("measure", cube, [&old.measures, &self.measures], |measure| measure.name.clone()),
+            parts("rollup", cube, [&old.rollups, &self.rollups], |levels| rollup_name(levels)),
+        ];
+        changes.concat()
+    }
+}
+
+/// What a rollup is called within its cube.
+pub fn rollup_name(levels: &[String]) -> String {
+    if levels.is_empty() { "total".to_owned() } else { levels.join("+") }
 }
 
 fn differences<T: PartialEq>(

@@ -1,4 +1,4 @@
-//! What a server does between requests: it keeps tables and indexes current, and sends webhooks.
+//! What a server does between requests: it keeps tables, rollups and indexes current, and sends webhooks.
 //!
 //! No answer relies on this, since a request looks at the log itself. Each job has its own thread,
 //! so that a large load or a slow webhook holds up no other.
@@ -10,14 +10,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use cellcube_cube::{Cube, CubeError};
+use cellcube_cube::Cube;
+use cellcube_query::{Engine, STACK_BYTES};
 use cellcube_store::Version;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::webhook;
 
-const TABLES_INTERVAL: Duration = Duration::from_millis(250);
+/// Short enough that a query finds few corrections left to take in.
+const TABLES_INTERVAL: Duration = Duration::from_millis(25);
+const ROLLUPS_INTERVAL: Duration = Duration::from_millis(200);
 /// Cells gather for this long, so that each step of an index takes in many.
 const INDEXES_INTERVAL: Duration = Duration::from_millis(100);
 const WEBHOOKS_INTERVAL: Duration = Duration::from_millis(100);
@@ -39,14 +42,26 @@ impl Drop for Running {
     }
 }
 
-pub(crate) fn start(cube: &Arc<Cube>) -> (Running, Signals) {
-    let running = Running(Arc::default());
+pub(crate) fn start(engine: &Arc<Engine>) -> (Running, Signals) {
+    let (running, cube) = (Running(Arc::default()), engine.cube());
+    engine.leave_rollups_to_background();
     let (status, unready) =
         watch::channel(Some("the tables are being read into memory".to_owned()));
+    let (own, mut seen) = (engine.clone(), None);
     running.repeat(cube, "reading tables", move |cube| {
-        let refreshed = cube.refresh();
-        status.send_replace(refreshed.as_ref().err().map(ToString::to_string));
-        refreshed.map(|()| TABLES_INTERVAL)
+        let version = cube.version(None);
+        if seen.is_none() || seen.as_ref() != version.as_ref().ok() {
+            let refreshed = own.refresh();
+            status.send_replace(refreshed.as_ref().err().map(ToString::to_string));
+            seen = version.ok().filter(|_| refreshed.is_ok());
+            refreshed?;
+        }
+        Ok(TABLES_INTERVAL)
+    });
+
+    let own = engine.clone();
+    running.repeat(cube, "building rollups", move |_| {
+        Ok(own.build_rollups().map(|()| ROLLUPS_INTERVAL)?)
     });
 
     running.repeat(cube, "indexing", |cube| {
@@ -83,17 +98,20 @@ impl Running {
         &self,
         cube: &Arc<Cube>,
         name: &'static str,
-        mut job: impl FnMut(&Arc<Cube>) -> Result<Duration, CubeError> + Send + 'static,
+        mut job: impl FnMut(&Arc<Cube>) -> Result<Duration, Box<dyn std::error::Error>> + Send + 'static,
     ) {
         let (cube, stopped) = (cube.clone(), self.0.clone());
-        thread::spawn(move || {
+        let work = move || {
             let mut complaints = Complaints::default();
             while !stopped.load(Ordering::Relaxed) {
                 let outcome = job(&cube);
                 complaints.note(name, outcome.as_ref().err());
                 thread::sleep(outcome.unwrap_or(AFTER_FAILURE));
             }
-        });
+        };
+        // Some of the jobs plan the model's SQL.
+        let thread = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
+        thread.spawn(work).expect("a server can start its threads");
     }
 }
 

@@ -20,6 +20,8 @@ use crate::{LoadError, LoadOptions, Result};
 
 /// Batches of rows that may wait between the thread that reads and the one that writes.
 const QUEUED_BATCHES: usize = 8;
+/// A load of up to this much is worth neither a second thread, nor clearing away dead loads for.
+const SMALL_BYTES: u64 = 256 << 10;
 /// A commit keeps the names of this many of its files.
 const LOGGED_FILES: usize = 3;
 
@@ -83,24 +85,31 @@ pub fn load(
         sole_source: options.owner.is_some(),
     };
 
-    cube.store().sweep().map_err(CubeError::from)?;
+    let all_bytes = meter.sizes.iter().sum();
     let mut writer = TableWriter::new(cube, target, plan.schema.clone(), write_options);
     let mut watch = Watch::default();
-    std::thread::scope(|scope| {
-        let (sender, receiver) = mpsc::sync_channel(QUEUED_BATCHES);
-        let (plan, files, meter, watch) = (&plan, &files, &meter, &mut watch);
-        scope.spawn(move || {
-            let read = read_rows(plan, files, meter, &mut |mut rows| {
-                rows.labels.extend(labels.clone());
-                watch.observe(&plan.schema, &rows);
+    let mut read = |write: &mut dyn FnMut(Rows) -> Result<()>| {
+        read_rows(&plan, &files, &meter, &mut |mut rows| {
+            rows.labels.extend(labels.clone());
+            watch.observe(&plan.schema, &rows);
+            write(rows)
+        })
+    };
+    if all_bytes <= SMALL_BYTES {
+        read(&mut |rows| Ok(writer.write(rows)?))?;
+    } else {
+        cube.store().sweep().map_err(CubeError::from)?;
+        std::thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(QUEUED_BATCHES);
+            scope.spawn(move || {
                 // The writer hangs up only on an error of its own, which is the one reported.
-                sender.send(Ok(rows)).map_err(|_| invalid!("the load has stopped"))
+                let send =
+                    &mut |rows| sender.send(Ok(rows)).map_err(|_| invalid!("the load has stopped"));
+                let _ = read(send).map_err(|error| sender.send(Err(error)));
             });
-            let _ = read.map_err(|error| sender.send(Err(error)));
-        });
-        receiver.into_iter().try_for_each(|rows| Ok::<_, LoadError>(writer.write(rows?)?))
-    })?;
-    let all_bytes = meter.sizes.iter().sum();
+            receiver.into_iter().try_for_each(|rows| Ok::<_, LoadError>(writer.write(rows?)?))
+        })?;
+    }
     progress(Stage::Committing, all_bytes, all_bytes);
     let receipt = writer.commit()?;
 

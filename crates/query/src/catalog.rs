@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use cellcube_cube::{Snapshot, Table};
+use cellcube_cube::{Snapshot, TableInfo};
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     SchemaProvider, Session, TableProvider,
@@ -13,14 +13,19 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
+use crate::context::Context;
 use crate::plan::CubeScan;
 
 pub const CATALOG: &str = "cellcube";
 pub const SCHEMA: &str = "public";
 
-pub fn of(snapshot: &Arc<Snapshot>) -> Result<Arc<dyn CatalogProviderList>> {
+pub fn of(
+    snapshot: &Arc<Snapshot>,
+    system: Arc<dyn SchemaProvider>,
+) -> Result<Arc<dyn CatalogProviderList>> {
     let catalog = MemoryCatalogProvider::new();
     catalog.register_schema(SCHEMA, Arc::new(Tables(snapshot.clone())))?;
+    catalog.register_schema(crate::system::SCHEMA, system)?;
     let list = MemoryCatalogProviderList::new();
     list.register_catalog(CATALOG.to_owned(), Arc::new(catalog));
     Ok(Arc::new(list))
@@ -36,9 +41,7 @@ impl SchemaProvider for Tables {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let rows = self.0.loaded.get(name).cloned();
-        let info = self.0.tables.get(name);
-        Ok(info.map(|info| Arc::new(CubeTable { schema: info.schema.arrow(), rows }) as _))
+        Ok(self.0.info(name).ok().map(|info| Arc::new(CubeTable::new(info)) as _))
     }
 
     fn table_exist(&self, name: &str) -> bool {
@@ -46,11 +49,17 @@ impl SchemaProvider for Tables {
     }
 }
 
+/// It holds no rows, so that a plan which is kept keeps none alive.
 #[derive(Debug)]
 pub struct CubeTable {
     schema: SchemaRef,
-    /// `None` for a table that the query only lists, through `information_schema`.
-    pub rows: Option<Arc<Table>>,
+    pub info: TableInfo,
+}
+
+impl CubeTable {
+    pub fn new(info: &TableInfo) -> Self {
+        Self { schema: info.schema.arrow(), info: info.clone() }
+    }
 }
 
 #[async_trait]
@@ -66,14 +75,15 @@ impl TableProvider for CubeTable {
     /// Filters reach the cube later, through the planner rule, with their subqueries in place.
     async fn scan(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         projection: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let table =
-            self.rows.clone().ok_or_else(|| internal_datafusion_err!("table not loaded"))?;
+        let context = session.config().get_extension::<Context>().expect("every query has one");
+        let table = context.snapshot.loaded.get(&self.info.schema.name).cloned();
+        let table = table.ok_or_else(|| internal_datafusion_err!("table not loaded"))?;
         let all = || (0..self.schema.fields().len()).collect();
-        Ok(Arc::new(CubeScan::new(table, &projection.cloned().unwrap_or_else(all))?))
+        Ok(Arc::new(CubeScan::new(context, table, &projection.cloned().unwrap_or_else(all))?))
     }
 }

@@ -8,11 +8,14 @@ use cellcube_store::StoreError;
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum QueryError {
     /// The query's author.
     #[error("{0}")]
     Invalid(String),
+    /// They too: there is no such cube.
+    #[error("{0}")]
+    Unknown(String),
     /// Whoever runs the store, or we.
     #[error("{0}")]
     Failed(String),

@@ -3,17 +3,24 @@
 //! Invariant: a commit record is written only when every cell that it names is on disk, and a
 //! batch's row in home exists before any of its cells is staged, so a sweep can find them all.
 
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::backend::{
     Appended, BatchState, Durability, Held, Hold, Key, KeyEntry, Result, Transaction,
 };
 use crate::cell::{AddedId, BatchId, NewCell, RowKey, random, stored_bytes};
 use crate::commit::{COMMIT_COLUMN, Commit};
 use crate::error::StoreError;
+use crate::put::MAX_REF_KEY;
+use crate::sharing::Proposal;
 use crate::store::Store;
 use crate::version::Version;
 
 /// About the most that one staging transaction holds, and so how long a small write may wait.
 const STAGE_BYTES: usize = 32 << 20;
+/// A load of more than this gains little from sharing a transaction.
+const SHARED_BYTES: usize = 1 << 20;
 const KEYS_PER_TRANSACTION: usize = 100_000;
 
 /// The cells of one load. No key may be put twice. Dropped without a commit, it is discarded.
@@ -44,9 +51,15 @@ pub struct Settlement {
 }
 
 impl<'a> Batch<'a> {
+    /// Ids count up from a random start, so that a process's loads are filed side by side.
     pub(crate) fn new(store: &'a Store) -> Self {
+        static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| random().into());
+        Self::with_id(store, BatchId(NEXT.fetch_add(1, Ordering::Relaxed) & MAX_REF_KEY))
+    }
+
+    pub(crate) fn with_id(store: &'a Store, id: BatchId) -> Self {
         let parts = store.databases.iter().map(|_| Part::default()).collect();
-        Self { store, id: BatchId(random()), parts, waiting_bytes: 0, hold: None }
+        Self { store, id, parts, waiting_bytes: 0, hold: None }
     }
 
     pub fn id(&self) -> BatchId {
@@ -107,6 +120,23 @@ impl<'a> Batch<'a> {
         Ok(commit)
     }
 
+    /// Commits a small batch that was settled at `seen`, and adds nothing at its commit, along with
+    /// others. `None` if it must be settled anew, by [`Self::commit`].
+    pub fn try_commit(&mut self, commit: &Commit, seen: &Version) -> Result<Option<Commit>> {
+        let (None, [home], ..=SHARED_BYTES) = (&self.hold, &mut self.parts[..], self.waiting_bytes)
+        else {
+            return Ok(None);
+        };
+        let (cells, commit) = (std::mem::take(&mut home.waiting), commit.clone());
+        let verdict = self.store.propose(Proposal {
+            batch: self.id,
+            cells,
+            commit,
+            seen: seen.commit_number(),
+        })?;
+        Ok(verdict.map_err(|cells| home.waiting = cells).ok())
+    }
+
     /// Row keys are random. Entering them in order, and not as their cells arrive, writes each
     /// page of the index once.
     fn index_staged(&mut self) -> Result<()> {
@@ -126,7 +156,11 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    fn record(&mut self, home: &mut dyn Transaction, settlement: Settlement) -> Result<Commit> {
+    pub(crate) fn record(
+        &mut self,
+        home: &mut dyn Transaction,
+        settlement: Settlement,
+    ) -> Result<Commit> {
         let Settlement { mut commit, cells, catalog } = settlement;
         cells.into_iter().for_each(|cell| self.queue(cell));
         let mut elsewhere = Vec::new();

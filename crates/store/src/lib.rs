@@ -20,6 +20,7 @@ mod log;
 mod put;
 mod records;
 mod shard;
+mod sharing;
 mod sqlite;
 mod store;
 mod trigger;

@@ -15,6 +15,7 @@ use crate::cell::{BatchId, CellView, RowKey};
 use crate::error::StoreError;
 use crate::put::Writer;
 use crate::shard::{Shard, ShardMap};
+use crate::sharing::Sharing;
 use crate::sqlite::Sqlite;
 use crate::version::Version;
 
@@ -26,6 +27,7 @@ pub struct Store {
     pub(crate) databases: Arc<Databases>,
     pub(crate) writer: OnceLock<Writer>,
     pub(crate) signal: Arc<Signal>,
+    pub(crate) sharing: Sharing,
 }
 
 /// For tests. It is asked before each storage call and after each commit whether that is to fail.
@@ -67,6 +69,7 @@ impl Store {
             databases,
             writer: OnceLock::new(),
             signal: Arc::default(),
+            sharing: Sharing::default(),
         })
     }
 

@@ -194,6 +194,11 @@ impl Total {
         Ok(())
     }
 
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.state().len()
+    }
+
     pub fn length(&self) -> usize {
         match &self.values {
             Values::Float(values) => values.len(),

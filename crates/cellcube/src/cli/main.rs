@@ -2,6 +2,7 @@
 
 mod cells;
 mod columns;
+mod cubes;
 mod delete;
 mod demo;
 mod inspect;
@@ -16,8 +17,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cellcube::{Database, Error};
+use cellcube_query::Question;
 use clap::{Parser, Subcommand};
-use output::{At, Output, say};
+use output::{At, Output, Reading, say};
 
 /// A live analytical cube whose measures can be vectors: value at risk for any slice, in SQL.
 #[derive(Parser)]
@@ -39,7 +41,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Load a sample bank, print its VaR by desk, and serve it
+    /// Load a sample bank, print its VaR by desk, and serve it; or a shop
     Demo(demo::Demo),
     /// Load CSV, Parquet, Arrow or JSON Lines files into a table, all or nothing
     Load(Box<load::Load>),
@@ -49,10 +51,18 @@ enum Command {
         #[arg(allow_hyphen_values = true)]
         query: String,
         #[command(flatten)]
-        at: At,
-        #[command(flatten)]
-        output: Output,
+        reading: Reading,
     },
+    /// Ask a cube for its measures, by any levels
+    Query(cubes::Query),
+    /// List the cubes, or one cube's levels and measures
+    Cubes(cubes::Cubes),
+    /// List the members of a cube's level
+    Members(cubes::Members),
+    /// Print the rows behind a cube's figure
+    Drill(cubes::Drill),
+    /// Count the rows under each remaining value of each attribute
+    Facets(cubes::Facets),
     /// List the tables
     Tables {
         #[command(flatten)]
@@ -72,7 +82,7 @@ enum Command {
     Delete(delete::Delete),
     /// Remove a table
     Drop { table: String },
-    /// Answer HTTP on loopback, keep indexes current, and send webhooks
+    /// Answer HTTP on loopback, keep rollups and indexes current, and send webhooks
     Serve(serve::Serve),
     /// List the loads and other commits, latest first
     Log(past::Log),
@@ -83,7 +93,7 @@ enum Command {
     /// Write and read an application's cells
     #[command(subcommand)]
     Cells(cells::Cells),
-    /// Store a model: tables over cells, indexes and triggers
+    /// Store a model: cubes, tables over cells, indexes and triggers
     Apply(model::Apply),
     /// Print the model
     Model(At),
@@ -135,13 +145,12 @@ fn run(Arguments { store, command }: Arguments) -> Result<(), Error> {
     match command {
         Command::Demo(demo) => demo.run(&database, &store),
         Command::Load(load) => load.run(&database),
-        Command::Sql { query, at, output } => {
-            let answer = match at.text() {
-                Some(moment) => database.at(moment)?.sql(&query)?,
-                None => database.sql(&query)?,
-            };
-            output.answer_with_version(answer)
-        }
+        Command::Sql { query, reading } => reading.ask(&database, Question::Sql(query)),
+        Command::Query(query) => query.run(&database),
+        Command::Cubes(cubes) => cubes.run(&database),
+        Command::Members(members) => members.run(&database),
+        Command::Drill(drill) => drill.run(&database),
+        Command::Facets(facets) => facets.run(&database),
         Command::Tables { at, output } => inspect::tables(&database, &at, output),
         Command::Describe { table, at, output } => {
             inspect::describe(&database, &table, &at, output)

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use cellcube::{Answer, Database, Error, Past};
 use cellcube_gateway::Format;
+use cellcube_query::{About, Options, Question};
 use cellcube_store::Version;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
@@ -22,6 +23,43 @@ pub struct At {
     /// Read the store as it was: at a version, a time with its offset, or a tag
     #[arg(long, value_name = "VERSION|TIME|TAG")]
     at: Option<String>,
+}
+
+/// What every query takes.
+#[derive(Args)]
+pub struct Reading {
+    #[command(flatten)]
+    at: At,
+    #[command(flatten)]
+    output: Output,
+    /// With `off`, read the rows even where a rollup could answer
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    rollups: Switch,
+    /// With `off`, use no partial aggregate twice
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    cache: Switch,
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, PartialEq)]
+enum Switch {
+    #[default]
+    On,
+    Off,
+}
+
+impl Reading {
+    /// Only JSON has a place for the slicers and the version, so they go to standard error too.
+    pub fn ask(self, database: &Database, question: Question) -> Result<(), Error> {
+        let (no_cache, no_rollups) = (self.cache == Switch::Off, self.rollups == Switch::Off);
+        let answer = database.ask(question, Options { at: self.at.at, no_cache, no_rollups })?;
+        let About { slicers, version, .. } = answer.about().clone();
+        self.output.answer(answer)?;
+        for (slicer, value) in slicers {
+            eprintln!("{slicer} = {}, by default", value.escape_debug());
+        }
+        self.output.name_version(&version);
+        Ok(())
+    }
 }
 
 impl At {
@@ -45,18 +83,9 @@ enum FormatName {
 
 impl Output {
     pub fn answer(self, answer: Answer<'_>) -> Result<(), Error> {
-        let (schema, version) = (answer.schema().clone(), answer.version().to_owned());
-        let warnings = answer.warnings().to_vec();
-        self.write(&schema, &version, &warnings, answer)?;
-        warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        Ok(())
-    }
-
-    /// Only JSON has a place for the version, so with the others it goes to standard error.
-    pub fn answer_with_version(self, answer: Answer<'_>) -> Result<(), Error> {
-        let version = answer.version().to_owned();
-        self.answer(answer)?;
-        self.name_version(&version);
+        let (schema, about) = (answer.schema().clone(), answer.about().clone());
+        self.write(&schema, &about, answer)?;
+        about.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(())
     }
 
@@ -72,17 +101,16 @@ impl Output {
         version: &Version,
     ) -> Result<(), Error> {
         let batch = RecordBatch::try_from_iter(columns).expect("the columns are of one length");
-        let version = version.to_string();
-        self.write(&batch.schema(), &version, &[], [Ok(batch)].into_iter())?;
-        self.name_version(&version);
+        let about = About { version: version.to_string(), ..About::default() };
+        self.write(&batch.schema(), &about, [Ok(batch)].into_iter())?;
+        self.name_version(&about.version);
         Ok(())
     }
 
     fn write(
         self,
         schema: &SchemaRef,
-        version: &str,
-        warnings: &[String],
+        about: &About,
         mut batches: impl Iterator<Item = Result<RecordBatch, Error>>,
     ) -> Result<(), Error> {
         let format = match self.format {
@@ -100,7 +128,7 @@ impl Output {
         let first = batches.next().transpose()?;
         let mut out = BufWriter::new(Stdout::default());
         let write = || {
-            let mut encoder = format.encoder(&mut out, schema, version, warnings)?;
+            let mut encoder = format.encoder(&mut out, schema, about)?;
             for batch in first.map(Ok).into_iter().chain(batches) {
                 encoder.write(&batch?)?;
             }

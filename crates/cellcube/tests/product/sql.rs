@@ -8,7 +8,7 @@ use cellcube::arrow::array::{Array, AsArray, RecordBatch};
 use cellcube::arrow::datatypes::Float64Type;
 use cellcube::arrow::util::display::array_value_to_string;
 use cellcube::{Database, Error, LoadOptions};
-use cellcube_query::Engine;
+use cellcube_query::{Engine, Options, Question};
 use futures::TryStreamExt;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
@@ -30,12 +30,28 @@ impl Session {
         Self { space, database, plain, use_plain: false }
     }
 
+    /// The same store, with nothing in memory.
+    pub fn reopened(&self) -> Self {
+        let database = Database::open(self.space.path("store")).unwrap();
+        let plain = Arc::new(Engine::plain(database.cube().clone()));
+        Self { space: Workspace::new(), database, plain, use_plain: false }
+    }
+
     pub fn rows(&self, sql: &str, plain: bool) -> Result<Vec<Vec<String>>, Error> {
+        self.ask(Question::Sql(sql.to_owned()), Options::default(), plain)
+    }
+
+    pub fn ask(
+        &self,
+        question: Question,
+        options: Options,
+        plain: bool,
+    ) -> Result<Vec<Vec<String>>, Error> {
         let (engine, runtime) = self.database.internals();
-        let (engine, sql) =
-            (if plain { self.plain.clone() } else { engine.clone() }, sql.to_owned());
-        let query =
-            async move { engine.query(&sql, None).await?.batches.try_collect::<Vec<_>>().await };
+        let engine = if plain { self.plain.clone() } else { engine.clone() };
+        let query = async move {
+            engine.answer(question, options).await?.batches.try_collect::<Vec<_>>().await
+        };
         let batches = runtime.block_on(runtime.spawn(query)).unwrap()?;
         Ok(rows_of(batches.into_iter().map(Ok)))
     }

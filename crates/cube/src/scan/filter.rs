@@ -1,55 +1,117 @@
 //! Finds the live rows that meet every condition, at the least cost that each allows: once for a
-//! slice, once for each word of a dictionary, or else row by row among those still left.
+//! slice, by a column's extremes, from bitmaps, or else row by row among those still left.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, UInt32Array, new_null_array};
+use arrow::array::{Array, AsArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::concat;
-use arrow::datatypes::{DataType, UInt16Type};
+use roaring::RoaringBitmap;
 
+use super::selector::intersection;
 use super::{Expr, RowExpr, Selection};
 use crate::Result;
 use crate::schema::TableSchema;
-use crate::table::{LiveSegment, Table};
+use crate::table::{LiveSegment, Slice, Table};
 
-/// The segments of a table that may hold wanted rows, and the conditions yet to be tried on them.
+/// Trying a condition on a value costs less than on a row, whose value must first be fetched.
+const VALUES_PER_ROW: usize = 8;
+
+/// The slices of a table that may hold wanted rows, and the conditions yet to be tried on them.
 pub struct Scan {
-    schema: Arc<TableSchema>,
-    segments: Vec<LiveSegment>,
-    conditions: Vec<Expr>,
+    pub(super) schema: Arc<TableSchema>,
+    /// Each with its place among those that the scan was given.
+    pub(crate) slices: Vec<(usize, Slice)>,
+    /// For each segment, which of `slices` has it, and where.
+    segments: Vec<(usize, usize)>,
+    pub(super) conditions: Vec<Expr>,
 }
 
 impl Scan {
     pub fn new(table: &Table, conditions: &[Expr]) -> Result<Self> {
-        let schema = table.info.schema.clone();
+        Self::over(&table.info.schema, table.slices.values(), conditions)
+    }
+
+    pub(crate) fn over<'a>(
+        schema: &Arc<TableSchema>,
+        all: impl Iterator<Item = &'a Slice>,
+        conditions: &[Expr],
+    ) -> Result<Self> {
         let (by_slice, conditions): (Vec<_>, Vec<_>) =
             conditions.iter().cloned().partition(|expr| schema.are_slicers(expr.columns()));
-        let mut segments = Vec::new();
-        for slice in table.slices.values() {
-            let rows = UInt32Array::from(vec![0]);
-            let sample =
-                Selection { schema: schema.clone(), segment: slice[0].segment.clone(), rows };
+        let (mut slices, mut segments) = (Vec::new(), Vec::new());
+        for (place, slice) in all.enumerate() {
+            let sample = Selection::new(schema, &slice[0].segment, vec![0]);
             if !by_slice.iter().try_fold(sample, |rows, expr| rows.filter(&**expr))?.is_empty() {
-                segments.extend_from_slice(slice);
+                segments.extend((0..slice.len()).map(|at| (slices.len(), at)));
+                slices.push((place, slice.clone()));
             }
         }
-        Ok(Self { schema, segments, conditions })
+        Ok(Self { schema: schema.clone(), slices, segments, conditions })
     }
 
     pub fn segments(&self) -> usize {
         self.segments.len()
     }
 
+    /// The place of a segment's slice among those given, and its own place there.
+    pub(crate) fn place(&self, index: usize) -> (usize, usize) {
+        let (slice, at) = self.segments[index];
+        (self.slices[slice].0, at)
+    }
+
+    pub(crate) fn segment(&self, index: usize) -> &LiveSegment {
+        let (slice, at) = self.segments[index];
+        &self.slices[slice].1[at]
+    }
+
+    /// The conditions that the extremes of a segment leave open; `None` if they rule it out.
+    pub(super) fn open_conditions(&self, index: usize) -> Option<Vec<&Expr>> {
+        let (segment, mut open) = (&self.segment(index).segment, Vec::new());
+        for condition in &self.conditions {
+            match condition.selector().and_then(|selector| selector.verdict(segment)) {
+                Some(holds) => holds.then_some(())?,
+                None => open.push(condition),
+            }
+        }
+        Some(open)
+    }
+
     /// The wanted rows of the segment at `index`.
     pub fn select(&self, index: usize) -> Result<Selection> {
-        let LiveSegment { segment, live } = &self.segments[index];
+        let LiveSegment { segment, live, .. } = self.segment(index);
+        let Some(mut open) = self.open_conditions(index) else {
+            return Ok(Selection::new(&self.schema, segment, Vec::new()));
+        };
+        let mut found: Option<Cow<'_, RoaringBitmap>> = None;
+        for direct in [true, false] {
+            let left = found.as_ref().map_or(live.len(), |rows| rows.len() as usize);
+            let mut bitmaps = Vec::from_iter(found);
+            open.retain(|condition| {
+                let selector = condition.selector().filter(|own| own.is_direct() == direct);
+                let rows = selector.and_then(|own| own.rows(segment, VALUES_PER_ROW * left));
+                rows.map(|rows| bitmaps.push(rows)).is_none()
+            });
+            found = intersection(bitmaps);
+        }
+        let rows = Selection::new(&self.schema, segment, live_rows(live, found.as_deref()));
+        open.into_iter().try_fold(rows, |rows, expr| rows.filter(&**expr))
+    }
+}
+
+fn live_rows(live: &BooleanBuffer, among: Option<&RoaringBitmap>) -> Vec<u32> {
+    let Some(among) = among else {
         let mut rows = Vec::with_capacity(live.len());
         live.set_slices().for_each(|(start, end)| rows.extend(start as u32..end as u32));
-        let all =
-            Selection { schema: self.schema.clone(), segment: segment.clone(), rows: rows.into() };
-        self.conditions.iter().try_fold(all, |rows, expr| rows.filter(&**expr))
+        return rows;
+    };
+    let mut rows = vec![0; among.len() as usize];
+    let _ = among.iter().next_many(&mut rows);
+    // Counting the bits costs as much as looking up a few hundred.
+    if rows.len() < 256 || live.count_set_bits() < live.len() {
+        rows.retain(|&row| live.value(row as usize));
     }
+    rows
 }
 
 impl Selection {
@@ -58,32 +120,16 @@ impl Selection {
         if self.is_empty() {
             return Ok(self);
         }
-        Ok(match self.filter_by_dictionary(condition) {
-            Some(kept) => self.with_rows(kept.into()),
-            None => self.keep(&truths(&self.evaluate(condition)?)),
-        })
-    }
-
-    /// `None` if this way does not apply, or fails: the word at fault may be in no wanted row.
-    fn filter_by_dictionary(&self, condition: &dyn RowExpr) -> Option<Vec<u32>> {
-        let &[column] = condition.columns() else { return None };
-        let coded = self.segment.columns[column].as_dictionary_opt::<UInt16Type>()?;
-        let null_code = coded.values().len();
-        if null_code > self.len() {
-            return None;
+        let is_coded = |&id: &usize| self.segment.columns[id].as_any_dictionary_opt().is_some();
+        let repeats = |id: &usize| is_coded(id) || self.schema.slicers.contains(id);
+        if self.len() == 1 || !condition.columns().iter().all(repeats) {
+            return Ok(self.keep(&truths(&self.evaluate(condition)?)));
         }
-        let words = concat(&[coded.values(), &new_null_array(&DataType::Utf8, 1)]).ok()?;
-        let passes = truths(&condition.evaluate(vec![words], null_code + 1).ok()?);
-        let passes: Vec<u8> = passes.iter().map(u8::from).collect();
-        let (codes, nulls) = (&coded.keys().values()[..], coded.nulls());
-        let (mut kept, mut count) = (vec![0; self.len()], 0);
-        for &row in self.rows.values() {
-            let null = nulls.is_some_and(|nulls| nulls.is_null(row as usize));
-            kept[count] = row;
-            count += usize::from(passes[if null { null_code } else { codes[row as usize].into() }]);
-        }
-        kept.truncate(count);
-        Some(kept)
+        let (codes, results) = self.evaluate_distinct(condition)?;
+        let passes = truths(&results);
+        let rows = self.rows.values().iter().zip(codes);
+        let kept = rows.filter_map(|(&row, code)| passes.value(code as usize).then_some(row));
+        Ok(self.with_rows(UInt32Array::from_iter_values(kept)))
     }
 }
 

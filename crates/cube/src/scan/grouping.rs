@@ -4,29 +4,27 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use arrow::compute::take;
 use arrow::datatypes::{DataType, Float64Type, UInt16Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::{HashMap, HashMapExt};
-use rayon::prelude::*;
 
-use super::{Expr, RowExpr, Scan, Selection};
+use super::{Expr, RowExpr, Selection};
 use crate::Result;
-
-/// Up to this many combinations of codes are numbered through a plain array, not a hash table.
-const DENSE_CODES: usize = 1 << 16;
+use crate::schema::ColumnType;
+use crate::table::wholes;
 
 /// The wanted rows of one segment, by group.
-pub struct Grouped {
+pub(crate) struct Grouped {
     pub selection: Selection,
     /// For each selected row, its group within this segment.
     pub codes: Vec<u32>,
-    /// For each of those groups, its number in the whole table. Filled in when it is merged.
+    /// For each of those groups, its number among the [`Groups`] that it has been entered in.
     pub numbers: Vec<usize>,
 }
 
-/// The groups of a whole table, numbered in the order of their first rows.
-pub struct Groups {
+/// Groups, numbered in the order in which they are met. With no keys there is one, even of no rows.
+#[derive(Debug)]
+pub(crate) struct Groups {
     converter: RowConverter,
     keys: Rows,
     numbers: HashMap<Box<[u8]>, usize>,
@@ -34,153 +32,182 @@ pub struct Groups {
 }
 
 impl Groups {
-    /// Groups the rows of `scan` by `keys`, of the given types. With no keys there is one group,
-    /// even of no rows. `partial` works on segments side by side; `merge` takes its results in
-    /// order, with the number of groups so far.
-    pub fn find<P: Send>(
-        scan: &Scan,
-        keys: &[(Expr, DataType)],
-        partial: impl Fn(&Grouped) -> Result<P> + Sync,
-        mut merge: impl FnMut(Grouped, P, usize) -> Result<()>,
-    ) -> Result<Self> {
+    pub fn new(keys: &[(Expr, DataType)]) -> Result<Self> {
         let fields = keys.iter().map(|(_, data_type)| SortField::new(data_type.clone()));
         let converter = RowConverter::new(fields.collect())?;
         let (stored, count) = (converter.empty_rows(0, 0), usize::from(keys.is_empty()));
-        let mut groups = Self { converter, keys: stored, numbers: HashMap::new(), count };
-        let segments: Vec<usize> = (0..scan.segments()).collect();
-        for wave in segments.chunks(8 * rayon::current_num_threads()) {
-            let work = |&index: &usize| {
-                let selection = scan.select(index)?;
-                if selection.is_empty() {
-                    return Ok(None);
-                }
-                let (grouped, values) = group_segment(selection, keys, &groups.converter)?;
-                Ok(Some((partial(&grouped)?, grouped, values)))
-            };
-            // Collected apart from their errors, so that the error reported is always the first.
-            for result in wave.par_iter().map(work).collect::<Vec<Result<_>>>() {
-                let Some((part, mut grouped, values)) = result? else { continue };
-                if let Some(values) = values {
-                    groups.number(&values, &mut grouped.numbers);
-                }
-                merge(grouped, part, groups.count)?;
-            }
-        }
-        Ok(groups)
+        Ok(Self { converter, keys: stored, numbers: HashMap::new(), count })
     }
 
     pub fn count(&self) -> usize {
         self.count
     }
 
-    /// An array for each key, with a row for each group.
-    pub fn keys(&self) -> Result<Vec<ArrayRef>> {
-        Ok(self.converter.convert_rows(&self.keys)?)
+    /// An array for each key, with a row for each of these groups.
+    pub fn keys(&self, groups: impl Iterator<Item = usize>) -> Result<Vec<ArrayRef>> {
+        let stored = groups.take(self.keys.num_rows()).map(|group| self.keys.row(group));
+        Ok(self.converter.convert_rows(stored)?)
     }
 
-    fn number(&mut self, values: &Rows, numbers: &mut [usize]) {
-        for (value, number) in values.iter().zip(numbers) {
-            *number = self.numbers.get(value.data()).copied().unwrap_or(self.count);
-            if *number == self.count {
+    /// The number of each row of `keys`, which has an array for each key.
+    pub fn number(&mut self, keys: &[ArrayRef]) -> Result<Vec<usize>> {
+        if keys.is_empty() {
+            return Ok(vec![0]);
+        }
+        let values = self.converter.convert_columns(keys)?;
+        let number = |value: arrow::row::Row<'_>| {
+            self.numbers.get(value.data()).copied().unwrap_or_else(|| {
                 self.numbers.insert(value.data().into(), self.count);
                 self.keys.push(value);
                 self.count += 1;
-            }
-        }
-    }
-}
-
-/// Also gives the values of each group's keys, unless there are no keys.
-fn group_segment(
-    selection: Selection,
-    keys: &[(Expr, DataType)],
-    converter: &RowConverter,
-) -> Result<(Grouped, Option<Rows>)> {
-    let mut codes = vec![0; selection.len()];
-    // For each group, the first selected row that is in it.
-    let mut firsts = vec![0];
-    let mut coded_keys = Vec::new();
-    for (expr, _) in keys {
-        let key = CodedKey::new(&selection, &**expr)?;
-        let pairs = codes.iter().zip(&key.codes);
-        let combined = pairs.map(|(&group, &code)| group as usize * key.count + code as usize);
-        (codes, firsts) = if firsts.len() * key.count <= DENSE_CODES {
-            let mut seen = vec![u32::MAX; firsts.len() * key.count];
-            renumber(combined, |code, next| {
-                seen[code] = seen[code].min(next);
-                seen[code]
+                self.count - 1
             })
-        } else {
-            renumber_by_hash(combined)
         };
-        coded_keys.push(key);
+        Ok(values.iter().map(number).collect())
     }
-    let of_firsts = |key: &CodedKey| {
-        let codes = firsts.iter().map(|&first| key.codes[first as usize]);
-        let places = codes.map(|code| Some(code).filter(|&code| code < key.values.len() as u32));
-        Ok(take(&key.values, &places.collect::<UInt32Array>(), None)?)
-    };
-    let values = coded_keys.iter().map(of_firsts).collect::<Result<Vec<_>>>()?;
-    let values = (!keys.is_empty()).then(|| converter.convert_columns(&values)).transpose()?;
-    Ok((Grouped { selection, codes, numbers: vec![0; firsts.len()] }, values))
 }
 
-/// One key of the selected rows. Rows have equal codes exactly where they have equal values.
-struct CodedKey {
-    codes: Vec<u32>,
-    /// By code. A code past the end stands for null.
-    values: ArrayRef,
-    count: usize,
+/// Each selected row's group within the segment, and an array for each key with a row for each group.
+pub(crate) fn group_segment(
+    selection: &Selection,
+    keys: &[(Expr, DataType)],
+) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
+    let codes = Codes::of_all(selection, keys.iter().map(|(key, _)| selection.codes(&**key)))?;
+    let firsts = selection.at(&codes.firsts);
+    let values = keys.iter().map(|(key, _)| Ok(without_negative_zero(firsts.evaluate(&**key)?)));
+    Ok((codes.of_rows, values.collect::<Result<_>>()?))
 }
 
-impl CodedKey {
-    fn new(selection: &Selection, expr: &dyn RowExpr) -> Result<Self> {
-        if expr.is_column()
-            && let column = &selection.segment.columns[expr.columns()[0]]
-            && let Some(coded) = column.as_dictionary_opt::<UInt16Type>()
-        {
-            let (values, keys) = (coded.values().clone(), coded.keys());
-            let code = |row: usize| {
-                if keys.is_null(row) { values.len() as u32 } else { keys.value(row).into() }
-            };
-            let codes = selection.rows.values().iter().map(|&row| code(row as usize)).collect();
-            return Ok(Self { codes, count: values.len() + 1, values });
+/// Rows have equal codes exactly where they have equal values. Codes count up as they are met.
+struct Codes {
+    of_rows: Vec<u32>,
+    /// For each code, the place of the first row that has it.
+    firsts: Vec<u32>,
+}
+
+impl Selection {
+    /// Evaluates `expr` once for each mix of its inputs. Gives each row's place among the results.
+    pub(super) fn evaluate_distinct(&self, expr: &dyn RowExpr) -> Result<(Vec<u32>, ArrayRef)> {
+        let inputs = Codes::of_all(self, expr.columns().iter().map(|&id| self.column_codes(id)))?;
+        Ok((inputs.of_rows, self.at(&inputs.firsts).evaluate(expr)?))
+    }
+
+    fn codes(&self, expr: &dyn RowExpr) -> Result<Codes> {
+        if expr.is_column() {
+            return self.column_codes(expr.columns()[0]);
         }
-        if selection.schema.are_slicers(expr.columns()) {
-            let values = selection.slice(0..1).evaluate(expr)?;
-            return Ok(Self { codes: vec![0; selection.len()], values, count: 1 });
+        use ColumnType::{Bool, Date, Int, Text};
+        let repeats =
+            |&id: &usize| matches!(self.schema.columns[id].kind, Text | Int | Date | Bool);
+        if !expr.columns().iter().all(repeats) {
+            return Codes::of_values(self.evaluate(expr)?);
         }
-        let mut values = selection.evaluate(expr)?;
-        if let Some(floats) = values.as_primitive_opt::<Float64Type>() {
-            // Adding zero makes -0 into 0, so that the two are one group.
-            values = Arc::new(floats.unary::<_, Float64Type>(|x| x + 0.0));
+        let (places, results) = self.evaluate_distinct(expr)?;
+        let results = Codes::of_values(results)?;
+        let codes = places.iter().map(|&place| results.of_rows[place as usize] as usize);
+        Ok(Codes::of_small(codes, results.firsts.len()))
+    }
+
+    fn column_codes(&self, id: usize) -> Result<Codes> {
+        if self.schema.slicers.contains(&id) {
+            return Ok(Codes::constant(self.len()));
+        }
+        let Some(coded) = self.segment.columns[id].as_dictionary_opt::<UInt16Type>() else {
+            return Codes::of_values(self.column(id)?);
+        };
+        let (codes, null) = (&coded.keys().values()[..], coded.values().len());
+        let rows = self.rows.values().iter().map(|&row| row as usize);
+        Ok(match coded.nulls() {
+            None => Codes::of_small(rows.map(|row| codes[row].into()), null + 1),
+            Some(nulls) => {
+                let code = |row| if nulls.is_null(row) { null } else { codes[row].into() };
+                Codes::of_small(rows.map(code), null + 1)
+            }
+        })
+    }
+
+    fn at(&self, places: &[u32]) -> Self {
+        let rows = places.iter().map(|&place| self.rows.value(place as usize));
+        self.with_rows(UInt32Array::from_iter_values(rows))
+    }
+}
+
+impl Codes {
+    fn constant(rows: usize) -> Self {
+        Self { of_rows: vec![0; rows], firsts: vec![0] }
+    }
+
+    fn of_all(selection: &Selection, parts: impl Iterator<Item = Result<Self>>) -> Result<Self> {
+        let mut all: Option<Self> = None;
+        for part in parts {
+            let part = part?;
+            all = Some(match all {
+                Some(so_far) if part.firsts.len() == 1 => so_far,
+                Some(so_far) if so_far.firsts.len() > 1 => {
+                    let (pairs, count) =
+                        (so_far.of_rows.iter().zip(&part.of_rows), part.firsts.len());
+                    let both =
+                        pairs.map(|(&first, &second)| first as usize * count + second as usize);
+                    Self::of_small(both, so_far.firsts.len() * count)
+                }
+                _ => part,
+            });
+        }
+        Ok(all.unwrap_or_else(|| Self::constant(selection.len())))
+    }
+
+    fn of_values(values: ArrayRef) -> Result<Self> {
+        if let Some(wholes) = wholes(&values) {
+            let value = |row| values.is_valid(row).then(|| wholes[row]);
+            return Ok(match values.null_count() {
+                0 => Self::of_any(wholes.iter()),
+                _ => Self::of_any((0..values.len()).map(value)),
+            });
+        }
+        if let Some(texts) = values.as_string_opt::<i32>() {
+            return Ok(Self::of_any(texts.iter()));
         }
         let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
-        let rows = converter.convert_columns(std::slice::from_ref(&values))?;
-        let (codes, firsts) = renumber_by_hash(rows.iter());
-        let count = firsts.len();
-        Ok(Self { codes, values: take(&values, &UInt32Array::from(firsts), None)?, count })
+        Ok(Self::of_any(converter.convert_columns(&[without_negative_zero(values)])?.iter()))
+    }
+
+    /// Every item is below `count`. A plain array numbers them, unless clearing it would cost more.
+    fn of_small(items: impl ExactSizeIterator<Item = usize>, count: usize) -> Self {
+        if count > 2048 + 16 * items.len() {
+            return Self::of_any(items);
+        }
+        let mut seen = vec![u32::MAX; count];
+        Self::numbering(items, |item, next| {
+            if seen[item] == u32::MAX {
+                seen[item] = next;
+            }
+            seen[item]
+        })
+    }
+
+    fn of_any<T: Eq + Hash>(items: impl Iterator<Item = T>) -> Self {
+        let mut seen = HashMap::new();
+        Self::numbering(items, |item, next| *seen.entry(item).or_insert(next))
+    }
+
+    /// `number` is given an item and the next free code, and returns the item's own.
+    fn numbering<T>(items: impl Iterator<Item = T>, mut number: impl FnMut(T, u32) -> u32) -> Self {
+        let mut firsts = Vec::new();
+        let codes = items.enumerate().map(|(place, item)| {
+            let code = number(item, firsts.len() as u32);
+            if code as usize == firsts.len() {
+                firsts.push(place as u32);
+            }
+            code
+        });
+        Self { of_rows: codes.collect(), firsts }
     }
 }
 
-/// Numbers items in the order in which they first appear, and says where each first does.
-/// `number` is given an item and the next free number, and returns the item's own.
-fn renumber<T>(
-    items: impl Iterator<Item = T>,
-    mut number: impl FnMut(T, u32) -> u32,
-) -> (Vec<u32>, Vec<u32>) {
-    let mut firsts = Vec::new();
-    let codes = items.enumerate().map(|(place, item)| {
-        let code = number(item, firsts.len() as u32);
-        if code as usize == firsts.len() {
-            firsts.push(place as u32);
-        }
-        code
-    });
-    (codes.collect(), firsts)
-}
-
-fn renumber_by_hash<T: Eq + Hash>(items: impl Iterator<Item = T>) -> (Vec<u32>, Vec<u32>) {
-    let mut seen = HashMap::new();
-    renumber(items, |item, next| *seen.entry(item).or_insert(next))
+/// Adding zero makes -0 into 0, so that the two are one group.
+fn without_negative_zero(values: ArrayRef) -> ArrayRef {
+    match values.as_primitive_opt::<Float64Type>() {
+        Some(floats) => Arc::new(floats.unary::<_, Float64Type>(|x| x + 0.0)),
+        None => values,
+    }
 }

@@ -28,6 +28,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub(crate) fn new(schema: &Arc<TableSchema>, segment: &Arc<Segment>, rows: Vec<u32>) -> Self {
+        Self { schema: schema.clone(), segment: segment.clone(), rows: rows.into() }
+    }
+
     pub fn len(&self) -> usize {
         self.rows.len()
     }

@@ -9,10 +9,10 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Float64Type, Int64Type};
-use cellcube_vector::{Element, Fold, Total, Weights};
+use cellcube_vector::{Element, Total, Weights};
 use rayon::prelude::*;
 
-use super::{Expr, Grouped, truths};
+use super::{Grouped, Selection, VectorMeasure, truths};
 use crate::Result;
 use crate::table::SEGMENT_ROWS;
 use crate::vectors::Vectors;
@@ -25,23 +25,9 @@ const LEAST_PIECE_ROWS: usize = 32;
 const CACHED_BYTES: usize = 256 << 10;
 /// Such a piece makes a total for every group, so it reads this many rows for each.
 const ROWS_PER_TOTAL: usize = 200;
-/// About the most that the totals of one batch of groups take.
-const BATCH_BYTES: usize = 16 << 20;
-
-/// `fold(column * weight) FILTER (WHERE filter)`.
-#[derive(Clone, Debug)]
-pub struct VectorMeasure {
-    pub column: usize,
-    pub fold: Fold,
-    /// Of the weighted vectors.
-    pub element: Element,
-    /// Gives `Float64` or `Int64`.
-    pub weight: Option<Expr>,
-    pub filter: Option<Expr>,
-}
 
 /// The rows of every group, and what the measures need of each.
-pub struct Members {
+pub(super) struct Members {
     measures: Vec<VectorMeasure>,
     segments: Vec<Grouped>,
     /// For each segment, for each measure.
@@ -49,7 +35,7 @@ pub struct Members {
     /// `None` if the table is read straight through.
     listing: Option<Listing>,
     /// The most that any row has in the measures' columns.
-    row_bytes: usize,
+    pub row_bytes: usize,
 }
 
 struct Listing {
@@ -82,7 +68,8 @@ fn members_of(
     })
 }
 
-struct Input {
+/// What a measure needs of some selected rows, beside their vectors.
+pub(crate) struct Input {
     /// Which selected rows pass the filter and have a weight; `None` for all.
     counted: Option<BooleanBuffer>,
     weights: Option<ArrayRef>,
@@ -94,8 +81,9 @@ impl Members {
         segments: Vec<Grouped>,
         groups: usize,
     ) -> Result<Self> {
-        let inputs =
-            segments.par_iter().map(|s| measures.iter().map(|m| Input::new(m, s)).collect());
+        let inputs = segments
+            .par_iter()
+            .map(|s| measures.iter().map(|m| Input::new(m, &s.selection)).collect());
         let inputs = inputs.collect::<Result<_>>()?;
 
         let bytes = |grouped: &Grouped| -> usize {
@@ -106,13 +94,8 @@ impl Members {
         let stored: usize = segments.iter().map(|grouped| grouped.selection.segment.rows()).sum();
         let straight =
             groups == 1 || (groups * row_bytes <= CACHED_BYTES && 4 * selected >= 3 * stored);
-        let listing = (!straight).then(|| Listing::new(&segments, groups));
+        let listing = (!straight && !segments.is_empty()).then(|| Listing::new(&segments, groups));
         Ok(Self { measures, segments, inputs, listing, row_bytes })
-    }
-
-    /// How many groups to ask for at once.
-    pub fn batch_groups(&self) -> usize {
-        (BATCH_BYTES / self.row_bytes.max(1)).max(1)
     }
 
     /// The totals of the measure at `index` for these groups, on all cores.
@@ -171,7 +154,7 @@ type Part = Result<Vec<(usize, Total)>>;
 
 /// The rows of one piece that count.
 #[derive(Default)]
-struct Piece<'a> {
+pub(crate) struct Piece<'a> {
     rows: Vec<&'a [u8]>,
     element: Option<Element>,
     floats: Vec<f64>,
@@ -198,14 +181,12 @@ impl<'a> Summing<'a> {
             pieces.extend(members.chunks(rows).map(|piece| (group, piece)));
         }
         on_all_cores(&pieces, |&(group, members)| {
-            let mut piece = Piece { rows: Vec::with_capacity(members.len()), ..Piece::default() };
+            let mut piece = Piece::with_capacity(members.len());
             for &member in members {
                 self.take(member, &mut piece);
             }
             let mut total = self.empty();
-            if let Some(element) = piece.element {
-                total.add(element, &piece.rows, piece.weights())?;
-            }
+            piece.add_to(&mut total)?;
             Ok(vec![(group, total)])
         })
     }
@@ -220,7 +201,7 @@ impl<'a> Summing<'a> {
         }
         on_all_cores(&pieces, |(segment, places)| {
             let grouped @ Grouped { numbers, .. } = &self.members.segments[*segment];
-            let mut piece = Piece { rows: Vec::with_capacity(places.len()), ..Piece::default() };
+            let mut piece = Piece::with_capacity(places.len());
             let mut targets = Vec::with_capacity(places.len());
             for (member, code) in members_of(grouped, *segment, places.clone()) {
                 if self.take(member, &mut piece) {
@@ -239,28 +220,46 @@ impl<'a> Summing<'a> {
         })
     }
 
-    /// Adds a selected row to `piece` if it counts, and says whether it did.
     #[inline(always)]
-    fn take(&self, member: Member, piece: &mut Piece<'a>) -> bool {
-        let (segment, place, row) =
-            (member.segment as usize, member.place.into(), member.row.into());
-        let Input { counted, weights } = &self.members.inputs[segment][self.index];
-        let Some(vectors) = &self.vectors[segment] else { return false };
-        let counts = counted.as_ref().is_none_or(|counted| counted.value(place));
+    fn take(&self, Member { segment, place, row }: Member, piece: &mut Piece<'a>) -> bool {
+        let (input, vectors) =
+            (&self.members.inputs[segment as usize], &self.vectors[segment as usize]);
+        piece.take(&input[self.index], place.into(), vectors.as_ref(), row.into())
+    }
+}
+
+impl<'a> Piece<'a> {
+    pub fn with_capacity(rows: usize) -> Self {
+        Self { rows: Vec::with_capacity(rows), ..Self::default() }
+    }
+
+    /// Adds a row of `vectors`, whose `place` in `input` is given, if it counts. Says whether it did.
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        input: &Input,
+        place: usize,
+        vectors: Option<&Vectors<'a>>,
+        row: usize,
+    ) -> bool {
+        let Some(vectors) = vectors else { return false };
+        let counts = input.counted.as_ref().is_none_or(|counted| counted.value(place));
         let Some(bytes) = vectors.bytes(row).filter(|_| counts) else { return false };
-        piece.element = Some(vectors.element());
-        piece.rows.push(bytes);
-        if let Some(weights) = weights {
+        self.element = Some(vectors.element());
+        self.rows.push(bytes);
+        if let Some(weights) = &input.weights {
             match weights.as_primitive_opt::<Int64Type>() {
-                Some(weights) => piece.ints.push(weights.value(place)),
-                None => piece.floats.push(weights.as_primitive::<Float64Type>().value(place)),
+                Some(weights) => self.ints.push(weights.value(place)),
+                None => self.floats.push(weights.as_primitive::<Float64Type>().value(place)),
             }
         }
         true
     }
-}
 
-impl Piece<'_> {
+    pub fn add_to(&self, total: &mut Total) -> Result<()> {
+        Ok(self.element.map_or(Ok(()), |element| total.add(element, &self.rows, self.weights()))?)
+    }
+
     fn weights(&self) -> Weights<'_> {
         match (&self.floats[..], &self.ints[..]) {
             ([], []) => Weights::None,
@@ -276,8 +275,7 @@ fn on_all_cores<T: Sync>(pieces: &[T], sum: impl Fn(&T) -> Part + Send + Sync) -
 }
 
 impl Input {
-    fn new(measure: &VectorMeasure, grouped: &Grouped) -> Result<Self> {
-        let selection = &grouped.selection;
+    pub fn new(measure: &VectorMeasure, selection: &Selection) -> Result<Self> {
         let filter = measure.filter.as_ref().map(|expr| selection.evaluate(&**expr)).transpose()?;
         let passed = filter.map(|result| truths(&result));
         let Some(weight) = &measure.weight else {

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, FixedSizeListArray, NullArray, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, FixedSizeListArray, NullArray, StringArray, UInt32Array,
+};
 use arrow::buffer::Buffer;
-use arrow::compute::{cast, concat, take};
-use arrow::datatypes::DataType;
+use arrow::compute::{cast, concat, interleave, take};
+use arrow::datatypes::{DataType, UInt16Type};
 use bytes::Bytes;
 use cellcube_store::RowKey;
 use cellcube_vector::{BlockBuilder, Element};
@@ -72,7 +74,7 @@ impl SegmentBuilder {
         };
         self.runs.shrink_to_fit();
         let columns = self.columns.into_iter().map(finish).collect::<Result<_>>()?;
-        Ok(Segment { columns, runs: self.runs })
+        Ok(Segment::new(columns, self.runs))
     }
 }
 
@@ -99,6 +101,34 @@ pub(crate) fn gather(
         seal_scalars(concat(&pieces.iter().map(Arc::as_ref).collect::<Vec<_>>())?)
     };
     kinds.iter().enumerate().map(column).collect()
+}
+
+/// One column of rows that are scattered over `segments`. Each place is a segment's and a row's.
+pub(crate) fn pick(
+    kind: ColumnType,
+    segments: &[&Segment],
+    column: usize,
+    places: &[(usize, usize)],
+) -> Result<ArrayRef> {
+    let arrays = segments.iter().map(|segment| &*segment.columns[column]);
+    match kind {
+        ColumnType::Vector(element) => {
+            let (vectors, mut builder) =
+                (Vec::from_iter(arrays.map(Vectors::new)), VectorColumn::new(element));
+            for &(segment, row) in places {
+                builder.push(vectors[segment].and_then(|vectors| vectors.bytes(row)))?;
+            }
+            builder.finish()
+        }
+        ColumnType::Text => {
+            let coded: Vec<_> = arrays.map(|array| array.as_dictionary::<UInt16Type>()).collect();
+            let text = |&(segment, row): &(usize, usize)| {
+                Some(coded[segment].values().as_string::<i32>().value(coded[segment].key(row)?))
+            };
+            Ok(Arc::new(places.iter().map(text).collect::<StringArray>()))
+        }
+        _ => Ok(interleave(&Vec::from_iter(arrays), places)?),
+    }
 }
 
 /// Gives text its dictionary, and lets go of spare capacity.

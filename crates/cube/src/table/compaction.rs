@@ -22,7 +22,7 @@ struct Group {
 
 impl Group {
     fn is_small(&self) -> bool {
-        self.live_rows * 4 < self.widths.capacity()
+        self.widths.is_small(self.live_rows)
     }
 }
 
@@ -52,7 +52,7 @@ pub(super) fn plan<'a>(segments: impl Iterator<Item = (&'a Segment, usize)>) -> 
 pub(super) fn merge(kinds: &[ColumnType], old: &[LiveSegment]) -> Result<Segment> {
     let mut runs: Vec<Run> = Vec::new();
     let mut parts = Vec::new();
-    for part @ LiveSegment { segment, live } in old {
+    for part @ LiveSegment { segment, live, .. } in old {
         for (cell, ordinal) in part.origins() {
             match runs.last_mut() {
                 Some(run) if run.cell == cell && run.first_ordinal + run.rows == ordinal => {
@@ -64,5 +64,5 @@ pub(super) fn merge(kinds: &[ColumnType], old: &[LiveSegment]) -> Result<Segment
         parts.push((&segment.columns[..], UInt32Array::from_iter_values(live.set_indices_u32())));
     }
     runs.shrink_to_fit();
-    Ok(Segment { columns: gather(kinds, &parts)?, runs })
+    Ok(Segment::new(gather(kinds, &parts)?, runs))
 }

@@ -12,7 +12,7 @@ use roaring::RoaringBitmap;
 use super::declared::Row;
 use super::reader::{Event, Reader, Stretch};
 use super::segment::{SEGMENT_ROWS, Segment};
-use super::{LiveSegment, Table, compaction};
+use super::{LiveSegment, Serial, Serials, Slice, Table, compaction, next_stamp};
 use crate::Result;
 use crate::catalog::{Shape, Shapes, SliceKey, TableInfo};
 use crate::codec::ROW_COLUMN;
@@ -36,6 +36,8 @@ pub(crate) struct Follower {
     /// How far a declared table has read.
     cursor: Cursor,
     next_id: SegmentId,
+    next_serial: Serial,
+    lineage: u64,
     published: Option<Arc<Table>>,
 }
 
@@ -45,6 +47,7 @@ struct Tracked {
     segment: Arc<Segment>,
     live: BooleanBufferBuilder,
     live_rows: usize,
+    serials: Serials,
     /// What snapshots share, until a row dies.
     frozen: Option<LiveSegment>,
 }
@@ -64,6 +67,8 @@ impl Follower {
             batches: HashSet::default(),
             cursor: Cursor::default(),
             next_id: 0,
+            next_serial: 0,
+            lineage: next_stamp(),
             published: None,
         }
     }
@@ -157,17 +162,22 @@ impl Follower {
 
     fn publish(&mut self, info: TableInfo) -> Arc<Table> {
         let mut slices = BTreeMap::new();
-        for (slice, ids) in &self.order {
-            let frozen = ids.iter().map(|id| self.segments.get_mut(id).expect("listed").freeze());
-            slices.insert(slice.clone(), frozen.collect());
+        for (key, ids) in &self.order {
+            ids.iter().for_each(|id| _ = self.segments.get_mut(id).expect("listed").freeze());
+            let parts = || ids.iter().flat_map(|id| &self.segments[id].frozen);
+            let same = |old: &&Slice| old.iter().map(|p| p.stamp).eq(parts().map(|p| p.stamp));
+            let old = self.published.as_ref().and_then(|table| table.slices.get(key)).filter(same);
+            slices.insert(key.clone(), old.cloned().unwrap_or_else(|| parts().cloned().collect()));
         }
-        self.published.insert(Arc::new(Table { info, slices })).clone()
+        self.published.insert(Arc::new(Table::new(info, self.lineage, slices))).clone()
     }
 
     fn apply(&mut self, Stretch { segments, events }: Stretch) {
         let first_id = self.next_id;
         for (slice, segment) in segments {
-            let id = self.track(segment);
+            let serials = Serials::From(self.next_serial);
+            self.next_serial += segment.rows() as u64;
+            let id = self.track(segment, serials);
             self.order.entry(slice).or_default().push(id);
         }
         // Each bitmap of a cell is part of the one before, so the last is all that counts.
@@ -203,14 +213,16 @@ impl Follower {
         }
     }
 
-    fn track(&mut self, segment: Segment) -> SegmentId {
+    fn track(&mut self, segment: Segment, serials: Serials) -> SegmentId {
         let live_rows = segment.rows();
         let mut live = BooleanBufferBuilder::new(live_rows);
         live.append_n(live_rows, true);
         let id = self.next_id;
         self.next_id += 1;
-        self.segments
-            .insert(id, Tracked { segment: Arc::new(segment), live, live_rows, frozen: None });
+        self.segments.insert(
+            id,
+            Tracked { segment: Arc::new(segment), live, live_rows, serials, frozen: None },
+        );
         id
     }
 
@@ -221,13 +233,15 @@ impl Follower {
             let sizes = ids.iter().map(|id| &self.segments[id]).map(|t| (&*t.segment, t.live_rows));
             for range in compaction::plan(sizes).into_iter().rev() {
                 let old = ids[range.clone()].iter().filter_map(|id| self.segments.remove(id));
-                let old: Vec<_> = old.map(|mut tracked| tracked.freeze()).collect();
+                let old: Vec<_> = old.map(|mut tracked| tracked.freeze().clone()).collect();
                 let merged = compaction::merge(&self.schema.kinds(), &old)?;
                 if !self.schema.key.is_empty() {
                     let places = merged.runs.iter().zip(0..);
                     self.rows.extend(places.map(|(run, row)| (run.cell, (self.next_id, row))));
                 }
-                ids.splice(range, [self.track(merged)]);
+                let serials =
+                    Serials::Listed(old.iter().flat_map(LiveSegment::live_serials).collect());
+                ids.splice(range, [self.track(merged, serials)]);
             }
             if !ids.is_empty() {
                 self.order.insert(slice, ids);
@@ -257,10 +271,10 @@ impl Tracked {
         }
     }
 
-    fn freeze(&mut self) -> LiveSegment {
-        let copy =
-            || LiveSegment { segment: self.segment.clone(), live: self.live.finish_cloned() };
-        self.frozen.get_or_insert_with(copy).clone()
+    fn freeze(&mut self) -> &LiveSegment {
+        self.frozen.get_or_insert_with(|| {
+            LiveSegment::new(self.segment.clone(), self.live.finish_cloned(), self.serials.clone())
+        })
     }
 }
 

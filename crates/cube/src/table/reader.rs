@@ -101,7 +101,7 @@ impl<'a> Reader<'a> {
         let columns = decode_batch(body, &self.schema.kinds())?;
         let slice = slice_of_batch(self.schema, &columns)?;
         let runs = vec![Run { cell, first_ordinal: 0, rows: columns[0].len() as u32 }];
-        self.segments.push((slice, Pending::Whole(Segment { columns, runs })));
+        self.segments.push((slice, Pending::Whole(Segment::new(columns, runs))));
         Ok(self.segments.len() as u32 - 1)
     }
 }

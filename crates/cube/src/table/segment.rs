@@ -1,8 +1,13 @@
 //! A segment: some rows of one slice, by column. It never changes.
 
-use arrow::array::{Array, ArrayRef};
+use std::sync::OnceLock;
+
+use arrow::array::{Array, ArrayRef, Int64Array};
+use arrow::compute::{max, min};
 use arrow::datatypes::DataType;
 use cellcube_store::RowKey;
+
+use super::{Bitmaps, wholes};
 
 /// Few enough that a dictionary's codes fit in 16 bits.
 pub(crate) const SEGMENT_ROWS: usize = 32_768;
@@ -16,7 +21,14 @@ pub(crate) struct Segment {
     pub columns: Vec<ArrayRef>,
     /// Which cells the rows came from, in row order.
     pub runs: Vec<Run>,
+    /// Differs between any two segments of this process.
+    pub stamp: u64,
+    /// By column id, each made when it is first needed.
+    extremes: Box<[OnceLock<Extremes>]>,
+    bitmaps: Box<[OnceLock<Box<Bitmaps>>]>,
 }
+
+type Extremes = Option<(i64, i64)>;
 
 /// Consecutive rows of one cell. A row with a key is a run of one.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +39,30 @@ pub(crate) struct Run {
 }
 
 impl Segment {
+    pub fn new(columns: Vec<ArrayRef>, runs: Vec<Run>) -> Self {
+        let extremes = columns.iter().map(|_| OnceLock::new()).collect();
+        let bitmaps = columns.iter().map(|_| OnceLock::new()).collect();
+        Self { columns, runs, stamp: super::next_stamp(), extremes, bitmaps }
+    }
+
+    pub fn bitmaps(&self, column: usize) -> &Bitmaps {
+        self.bitmaps[column].get_or_init(|| Box::new(Bitmaps::of(&self.columns[column])))
+    }
+
+    /// The least and the greatest value of a column of whole numbers, dates or timestamps.
+    pub fn extremes(&self, column: usize) -> Extremes {
+        *self.extremes[column].get_or_init(|| {
+            let array = &self.columns[column];
+            let values = Int64Array::new(wholes(array)?, array.nulls().cloned());
+            min(&values).zip(max(&values))
+        })
+    }
+
+    /// Whether compaction may yet merge it with its neighbours.
+    pub fn is_small(&self) -> bool {
+        self.widths().is_small(self.rows())
+    }
+
     pub fn rows(&self) -> usize {
         self.columns[0].len()
     }
@@ -74,6 +110,10 @@ impl Widths {
             self.0.iter_mut().zip(other).for_each(|(a, &b)| *a = b.max(*a));
         }
         fits
+    }
+
+    pub fn is_small(&self, rows: usize) -> bool {
+        rows * 4 < self.capacity()
     }
 
     /// The most rows that a segment of these widths holds.

@@ -145,7 +145,10 @@ impl<'a> TableWriter<'a> {
         pending.flush(&load.schema, &mut batch)?;
         let mut settler = Settler::new(load, batch.id());
         settler.prepare()?;
-        let Commit { version, tables, .. } = batch.commit(|| settler.finish())?;
+        let shared = settler.plain().map(|(commit, seen)| batch.try_commit(commit, seen));
+        let alone = || batch.commit(|| settler.finish());
+        let Commit { version, tables, .. } =
+            shared.transpose()?.flatten().map_or_else(alone, Ok)?;
         Ok(Receipt { version, counts: tables[0].counts })
     }
 }

@@ -90,7 +90,7 @@ impl Replacement {
             // For each cell of rows with no key: the ordinals that stay, and whether any goes.
             let mut cells: BTreeMap<RowKey, (RoaringBitmap, bool)> = BTreeMap::new();
             let (before, mut cleared) = (removal.rows, true);
-            for part in segments {
+            for part in segments.iter() {
                 let Some(matched) = matched.get(&Arc::as_ptr(&part.segment)) else {
                     cleared = false;
                     continue;

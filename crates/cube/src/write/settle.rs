@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use cellcube_store::{AddedId, BatchId, Commit, Counts, Settlement, TableChange};
+use cellcube_store::{AddedId, BatchId, Commit, Counts, Settlement, TableChange, Version};
 
 use super::Load;
 use super::replace::Removal;
@@ -19,16 +19,26 @@ pub(super) struct Settler<'a> {
     batch: BatchId,
     /// With the table's latest commit when it was made.
     prepared: Option<(Option<AddedId>, Settlement)>,
+    /// The version at which it was made.
+    seen: Version,
 }
 
 impl<'a> Settler<'a> {
     pub fn new(load: Load<'a>, batch: BatchId) -> Self {
-        Self { load, batch, prepared: None }
+        Self { load, batch, prepared: None, seen: Version::default() }
     }
 
     pub fn finish(mut self) -> Result<Settlement> {
         self.prepare()?;
         Ok(self.prepared.expect("just prepared").1)
+    }
+
+    /// The commit and the version that it was settled at, if the load only writes its own rows, so
+    /// that no other such load can change what it does unless it has one of their keys.
+    pub fn plain(&self) -> Option<(&Commit, &Version)> {
+        let (_, Settlement { commit, cells, catalog }) = self.prepared.as_ref()?;
+        let is_alone = self.load.replacement.is_none() && !self.load.options.sole_source;
+        (is_alone && cells.is_empty() && catalog.is_empty()).then_some((commit, &self.seen))
     }
 
     pub fn prepare(&mut self) -> Result<()> {
@@ -90,6 +100,7 @@ impl<'a> Settler<'a> {
         let files = load.options.files.clone();
         let commit = Commit { source, files, message, tables: vec![change], ..Commit::default() };
         self.prepared = Some((last_commit, Settlement { commit, cells: removal.cells, catalog }));
+        self.seen = version;
         Ok(())
     }
 }

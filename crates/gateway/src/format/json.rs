@@ -1,4 +1,4 @@
-//! `{"columns": [{"name", "type"}], "rows": [[...]], "version": "..."}`, and any `warnings`.
+//! `{"columns": [{"name", "type"}], "rows": [[...]], "version": "..."}`, and any `slicers` and `warnings`.
 
 use std::io::{self, Write};
 use std::sync::{Arc, LazyLock};
@@ -7,7 +7,7 @@ use arrow::array::{Array, AsArray, PrimitiveArray, RecordBatch};
 use arrow::datatypes::{ArrowPrimitiveType, FieldRef, Float32Type, Float64Type, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{self, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
-use cellcube_query::type_name;
+use cellcube_query::{About, type_name};
 use serde_json::{Value, json};
 
 use super::Encoder;
@@ -18,8 +18,7 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
 
 pub(super) struct Json<'a> {
     out: &'a mut (dyn Write + Send),
-    version: Value,
-    warnings: Vec<String>,
+    about: About,
     any_rows: bool,
 }
 
@@ -27,14 +26,13 @@ impl<'a> Json<'a> {
     pub fn new(
         out: &'a mut (dyn Write + Send),
         schema: &Schema,
-        version: &str,
-        warnings: &[String],
+        about: &About,
     ) -> io::Result<Self> {
         let column =
             |field: &FieldRef| json!({"name": field.name(), "type": type_name(field.data_type())});
         let columns: Value = schema.fields().iter().map(column).collect();
         write!(out, r#"{{"columns":{columns},"rows":["#)?;
-        Ok(Self { out, version: version.into(), warnings: warnings.to_vec(), any_rows: false })
+        Ok(Self { out, about: about.clone(), any_rows: false })
     }
 }
 
@@ -62,9 +60,13 @@ impl Encoder for Json<'_> {
     }
 
     fn finish(self: Box<Self>) -> io::Result<()> {
-        write!(self.out, r#"],"version":{}"#, self.version)?;
-        if !self.warnings.is_empty() {
-            write!(self.out, r#","warnings":{}"#, Value::from(self.warnings))?;
+        let About { version, slicers, warnings, .. } = self.about;
+        write!(self.out, r#"],"version":{}"#, Value::from(version))?;
+        if !slicers.is_empty() {
+            write!(self.out, r#","slicers":{}"#, Value::from_iter(slicers))?;
+        }
+        if !warnings.is_empty() {
+            write!(self.out, r#","warnings":{}"#, Value::from(warnings))?;
         }
         writeln!(self.out, "}}")
     }

@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
+use cellcube_query::About;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -36,13 +37,12 @@ impl Format {
         self,
         out: &'a mut (dyn Write + Send),
         schema: &SchemaRef,
-        version: &str,
-        warnings: &[String],
+        about: &About,
     ) -> io::Result<Box<dyn Encoder + 'a>> {
         Ok(match self {
-            Self::Table => Box::new(table::Table::new(out, schema)),
+            Self::Table => Box::new(table::Table::new(out, schema, about)),
             Self::Csv => Box::new(csv::Csv::new(out, schema)?),
-            Self::Json => Box::new(json::Json::new(out, schema, version, warnings)?),
+            Self::Json => Box::new(json::Json::new(out, schema, about)?),
             Self::Arrow => Box::new(StreamWriter::try_new(out, schema).map_err(io::Error::other)?),
             Self::Parquet => {
                 let properties = WriterProperties::builder()

@@ -1,10 +1,12 @@
 //! An aligned table for a terminal. Long vectors and long answers are cut, and say so.
+//! A cube's answer has its titles and formats, and words in place of its subtotals' marker.
 
 use std::io::{self, Write};
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::{Float64Type, SchemaRef};
+use arrow::datatypes::{Float64Type, Int64Type, SchemaRef};
 use arrow::util::display::array_value_to_string;
+use cellcube_query::{About, Look, NumberFormat};
 use comfy_table::CellAlignment;
 
 use super::Encoder;
@@ -17,27 +19,43 @@ const DIGITS: usize = 12;
 pub(super) struct Table<'a> {
     out: &'a mut (dyn Write + Send),
     schema: SchemaRef,
+    /// For each column that is shown.
+    looks: Vec<Look>,
+    totals: bool,
     columns: Vec<Vec<String>>,
     rows: usize,
 }
 
 impl<'a> Table<'a> {
-    pub fn new(out: &'a mut (dyn Write + Send), schema: &SchemaRef) -> Self {
-        Self {
-            out,
-            schema: schema.clone(),
-            columns: vec![Vec::new(); schema.fields().len()],
-            rows: 0,
-        }
+    pub fn new(out: &'a mut (dyn Write + Send), schema: &SchemaRef, about: &About) -> Self {
+        let look = |place: usize| {
+            let plain = || Look { title: schema.field(place).name().clone(), ..Look::default() };
+            about.looks.get(place).cloned().unwrap_or_else(plain)
+        };
+        let looks: Vec<_> =
+            (0..schema.fields().len() - usize::from(about.totals)).map(look).collect();
+        let columns = vec![Vec::new(); looks.len()];
+        Self { out, schema: schema.clone(), looks, totals: about.totals, columns, rows: 0 }
     }
 }
 
 impl Encoder for Table<'_> {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         let shown = batch.num_rows().min(SHOWN_ROWS.saturating_sub(self.rows));
-        for (cells, array) in self.columns.iter_mut().zip(batch.columns()) {
+        let marker = batch
+            .columns()
+            .last()
+            .filter(|_| self.totals)
+            .map(|last| last.as_primitive::<Int64Type>());
+        for ((cells, array), look) in self.columns.iter_mut().zip(batch.columns()).zip(&self.looks)
+        {
             for row in 0..shown {
-                cells.push(harmless(&cell(array, row)?));
+                let totalled = marker.map_or(0, |marker| marker.value(row) as usize);
+                cells.push(match look.totalled_from {
+                    Some(from) if totalled == from => "Total".to_owned(),
+                    Some(from) if totalled < from && array.is_null(row) => "(none)".to_owned(),
+                    _ => harmless(&cell(array, row, look.format.as_ref())?),
+                });
             }
         }
         self.rows += batch.num_rows();
@@ -48,7 +66,7 @@ impl Encoder for Table<'_> {
         let mut table = comfy_table::Table::new();
         // No frame: a rule under the header, and bars between columns.
         table.load_preset("     ─┼ │          ");
-        table.set_header(self.schema.fields().iter().map(|field| harmless(field.name())));
+        table.set_header(self.looks.iter().map(|look| harmless(&look.title)));
         for ((field, cells), column) in
             self.schema.fields().iter().zip(&mut self.columns).zip(table.column_iter_mut())
         {
@@ -72,20 +90,23 @@ impl Encoder for Table<'_> {
     }
 }
 
-fn cell(array: &dyn Array, row: usize) -> io::Result<String> {
+fn cell(array: &dyn Array, row: usize, format: Option<&NumberFormat>) -> io::Result<String> {
     if array.is_null(row) {
         return Ok(String::new());
     }
     if let Some(floats) = array.as_primitive_opt::<Float64Type>() {
-        return Ok(rounded(floats.value(row)));
+        let value = floats.value(row);
+        return Ok(format.map_or_else(|| rounded(value), |format| format.show(&value.to_string())));
     }
     let Some(lists) = array.as_list_opt::<i32>() else {
-        return array_value_to_string(array, row).map_err(io::Error::other);
+        let text = array_value_to_string(array, row).map_err(io::Error::other)?;
+        let format = format.filter(|_| array.data_type().is_numeric());
+        return Ok(format.map(|format| format.show(&text)).unwrap_or(text));
     };
     let list = lists.value(row);
     let shown = if list.len() > SHOWN_ELEMENTS { 3 } else { list.len() };
     let mut elements =
-        (0..shown).map(|index| cell(&list, index)).collect::<io::Result<Vec<_>>>()?;
+        (0..shown).map(|index| cell(&list, index, format)).collect::<io::Result<Vec<_>>>()?;
     elements.extend((shown < list.len()).then(|| format!("... {} values", list.len())));
     Ok(format!("[{}]", elements.join(", ")))
 }

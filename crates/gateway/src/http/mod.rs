@@ -1,6 +1,8 @@
 //! The HTTP server. It has no access control, so it listens on loopback alone.
 
+mod answer;
 mod cells;
+mod cubes;
 mod indexes;
 mod local;
 mod problem;
@@ -34,7 +36,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 const ROUTES: &str = "GET /v1/sql?q=SELECT+1, or POST the SQL to /v1/sql; \
     PUT or GET /v1/cells/ROW_KEY/COLUMN/REF_KEY; POST /v1/tables/TABLE/rows; \
-    GET /v1/cells, /v1/indexes or /v1/triggers";
+    GET /v1/cubes/CUBE/query?measures=A,B&by=X,Y; GET /v1/cubes, /v1/cells, /v1/indexes or /v1/triggers";
 
 type Reply = Result<Response, Problem>;
 
@@ -67,7 +69,7 @@ impl Server {
     /// Serves until the future is dropped. A write is on disk before it is answered, so stopping at
     /// any moment loses nothing.
     pub async fn run(self) -> io::Result<()> {
-        let (_running, signals) = background::start(self.engine.cube());
+        let (_running, signals) = background::start(&self.engine);
         let router = routes().with_state(App { engine: self.engine, signals: Arc::new(signals) });
         let listener = self.listener.tap_io(|connection| _ = connection.set_nodelay(true));
         axum::serve(listener, router).await
@@ -80,6 +82,9 @@ fn routes() -> Router<App> {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/v1/sql", get(sql::get).post(sql::post).layer(DefaultBodyLimit::max(MAX_SQL_BYTES)))
+        .route("/v1/cubes", get(cubes::list))
+        .route("/v1/cubes/{cube}", get(cubes::one))
+        .route("/v1/cubes/{cube}/{asking}", get(cubes::ask))
         .route("/v1/tables/{table}/rows", post(rows::load).delete(rows::delete))
         .route("/v1/cells", get(cells::log).post(cells::put_many))
         .route("/v1/cells/{row}", get(cells::get))

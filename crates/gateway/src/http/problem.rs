@@ -66,6 +66,7 @@ impl From<QueryError> for Problem {
     fn from(error: QueryError) -> Self {
         match error {
             QueryError::Invalid(detail) => Self::bad_request(detail),
+            QueryError::Unknown(detail) => Self::new(StatusCode::NOT_FOUND, detail),
             QueryError::Failed(detail) => Self::internal(detail),
         }
     }

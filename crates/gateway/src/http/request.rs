@@ -73,7 +73,7 @@ impl Parameters {
     }
 
     pub fn number<T: FromStr>(&mut self, name: &'static str) -> Result<Option<T>, Problem> {
-        self.one(name)?.map(|text| number(name, &text)).transpose()
+        self.one(name)?.filter(|text| !text.is_empty()).map(|text| number(name, &text)).transpose()
     }
 
     pub fn choice<T: Copy>(
@@ -94,6 +94,11 @@ impl Parameters {
             })
         };
         self.one(name)?.map(chosen).transpose()
+    }
+
+    pub fn flag(&mut self, name: &'static str) -> Result<bool, Problem> {
+        let words = [("", true), ("true", true), ("1", true), ("false", false), ("0", false)];
+        Ok(self.choice(name, &words)? == Some(true))
     }
 
     /// How long to wait for cells.

@@ -1,6 +1,6 @@
 //! `/v1/tables/{table}/rows`: loads and deletes.
 //!
-//! A load reads its rows more than once, so the body goes to a nameless file beside the store.
+//! A load reads its rows more than once, so a large body goes to a nameless file beside the store.
 
 use std::io::Write;
 
@@ -19,6 +19,7 @@ use super::request::{self, Parameters, Segments};
 use super::{App, Problem, Reply, reply, with_version};
 
 const MAX_LOAD_BYTES: u64 = 16 << 30;
+const HELD_BYTES: usize = 1 << 20;
 
 pub(super) async fn load(
     State(app): State<App>,
@@ -29,15 +30,26 @@ pub(super) async fn load(
 ) -> Reply {
     let (table, options, format) = (table_name(&table)?, options(parameters)?, format(&headers)?);
     let folder = app.engine.cube().store().folder();
-    let mut spool = tempfile::tempfile_in(folder).map_err(StoreError::io(folder))?;
+    let (mut held, mut spool) = (Vec::new(), None);
     let write = |piece: axum::body::Bytes| {
-        Ok(tokio::task::block_in_place(|| spool.write_all(&piece))
-            .map_err(StoreError::io(folder))?)
+        if spool.is_none() && held.len() + piece.len() <= HELD_BYTES {
+            held.extend_from_slice(&piece);
+            return Ok(());
+        }
+        let spill = || {
+            let file = spool.take().map_or_else(|| tempfile::tempfile_in(folder), Ok)?;
+            let file = spool.insert(file);
+            file.write_all(&std::mem::take(&mut held)).and_then(|()| file.write_all(&piece))
+        };
+        Ok(tokio::task::block_in_place(spill).map_err(StoreError::io(folder))?)
     };
     request::stream(body, MAX_LOAD_BYTES, "use `cellcube load`, which has no limit", write).await?;
     let engine = app.engine.clone();
     app.run(move |_| {
-        let inputs = vec![Input::of_spool("the body", spool, format)?];
+        let inputs = vec![match spool {
+            Some(file) => Input::of_spool("the body", file, format)?,
+            None => Input::of_bytes("the body", held, format)?,
+        }];
         report(cellcube_ingest::load(&engine, &table, inputs, &options, &|_, _, _| ())?)
     })
     .await
@@ -132,9 +144,7 @@ fn options(mut given: Parameters) -> Result<LoadOptions, Problem> {
         }
         (scenario, value) => scenario.zip(value),
     };
-    options.transpose = given
-        .choice("transpose", &[("", true), ("true", true), ("false", false)])?
-        .unwrap_or(false);
+    options.transpose = given.flag("transpose")?;
     options.missing = given
         .choice("missing", &[("error", Missing::Error), ("zero", Missing::Zero)])?
         .unwrap_or_default();

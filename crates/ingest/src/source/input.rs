@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use crate::error::invalid;
 use crate::{LoadError, Result};
@@ -32,7 +32,12 @@ enum Content {
     Path(PathBuf),
     /// It has no name, so no crash can leave it behind.
     Spooled(File),
+    Held(Arc<[u8]>),
 }
+
+pub(super) trait Reader: Read + Seek {}
+
+impl<T: Read + Seek> Reader for T {}
 
 impl Input {
     pub fn of_path(path: &Path) -> Result<Self> {
@@ -60,6 +65,11 @@ impl Input {
         Self::new(name.to_owned(), format, Content::Spooled(file))
     }
 
+    /// The same, for a small body.
+    pub fn of_bytes(name: &str, bytes: Vec<u8>, format: Option<Format>) -> Result<Self> {
+        Self::new(name.to_owned(), format, Content::Held(bytes.into()))
+    }
+
     fn new(name: String, format: Option<Format>, content: Content) -> Result<Self> {
         let mut input = Self { name, format: Format::Csv, content };
         input.format = format.unwrap_or(match &input.magic()?[..] {
@@ -80,8 +90,22 @@ impl Input {
     }
 
     /// At its start.
-    pub(super) fn open(&self) -> Result<File> {
+    pub(super) fn open(&self) -> Result<Box<dyn Reader>> {
+        match &self.content {
+            Content::Held(bytes) => Ok(Box::new(Cursor::new(bytes.clone()))),
+            _ => Ok(Box::new(self.file()?)),
+        }
+    }
+
+    pub(super) fn length(&self) -> Result<u64> {
+        self.open()?.seek(SeekFrom::End(0)).map_err(LoadError::reading(&self.name))
+    }
+
+    pub(super) fn file(&self) -> Result<File> {
         let opened = match &self.content {
+            Content::Held(bytes) => {
+                tempfile::tempfile().and_then(|mut file| file.write_all(bytes).map(|()| file))
+            }
             Content::Path(path) => File::open(path),
             Content::Spooled(file) => {
                 file.try_clone().and_then(|mut file| file.rewind().map(|()| file))

@@ -2,11 +2,12 @@
 //! between two batches for a whole one, and allocate whatever a damaged length asks for.
 
 use std::error::Error;
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
 use arrow::ipc::reader::read_footer_length;
 use arrow::ipc::{root_as_footer, root_as_message};
+
+use super::input::Reader;
 
 const MAX_BATCH_BYTES: u64 = 2 << 30;
 const MAX_BATCH_ROWS: i64 = i32::MAX as i64;
@@ -16,13 +17,13 @@ const TRAILER_BYTES: u64 = 10;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-pub(super) fn check(file: File, is_stream: bool) -> Result<()> {
-    let mut frames = Frames { length: file.metadata()?.len(), file };
+pub(super) fn check(mut file: Box<dyn Reader>, is_stream: bool) -> Result<()> {
+    let mut frames = Frames { length: file.seek(SeekFrom::End(0))?, file };
     if is_stream { frames.check_stream() } else { frames.check_file() }
 }
 
 struct Frames {
-    file: File,
+    file: Box<dyn Reader>,
     length: u64,
 }
 

@@ -10,7 +10,6 @@ mod parquet;
 mod records;
 mod typed;
 
-use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::iter::repeat_n;
 use std::path::Path;
@@ -71,7 +70,7 @@ impl Source {
     pub fn open(input: Input, options: &LoadOptions) -> Result<Self> {
         let name = input.name.clone();
         let unreadable = LoadError::reading(&name);
-        let bytes = input.open()?.metadata().map_err(&unreadable)?.len();
+        let bytes = input.length()?;
         let unit =
             if matches!(input.format, Format::Parquet | Format::Arrow) { "row" } else { "line" };
         let mut place = Place { file: name.as_str().into(), unit, number: 0 };
@@ -160,7 +159,7 @@ impl Source {
 }
 
 /// A file that is cut off inside its last number is well formed, and this is the only sign.
-fn ends_inside_a_value(mut file: File) -> io::Result<bool> {
+fn ends_inside_a_value(mut file: impl Read + Seek) -> io::Result<bool> {
     let mut last = [0];
     file.seek(SeekFrom::End(-1))?;
     file.read_exact(&mut last)?;

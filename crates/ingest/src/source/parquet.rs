@@ -19,7 +19,7 @@ use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, Input, SourceColumn};
 use crate::Result;
 
 pub(super) fn columns(input: &Input) -> Result<Vec<SourceColumn>> {
-    let file = input.open()?;
+    let file = input.file()?;
     Ok(plain_columns(input.guarded(|| open(file))?.schema()))
 }
 
@@ -29,7 +29,7 @@ pub(super) fn read(
     file_bytes: u64,
     visit: &mut dyn FnMut(Chunk) -> Result<()>,
 ) -> Result<()> {
-    let file = input.open()?;
+    let file = input.file()?;
     let builder = input.guarded(|| open(file))?;
     let roots = (0..wanted.len()).filter(|&column| wanted[column]);
     let mask = ProjectionMask::roots(builder.parquet_schema(), roots);

@@ -1,12 +1,12 @@
 //! Cuts delimited text into records, and knows on which line each begins.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use cellcube_cube::Place;
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
 use super::Input;
+use super::input;
 use crate::{LoadError, Result};
 
 /// Room for several vectors of a million elements. It also bounds what one stray quote swallows.
@@ -14,7 +14,7 @@ pub(super) const MAX_RECORD_BYTES: usize = 128 << 20;
 const MAX_FIELDS: usize = 1 << 20;
 
 pub(super) struct Records {
-    input: BufReader<File>,
+    input: BufReader<Box<dyn input::Reader>>,
     parser: Reader,
     delimiter: u8,
     place: Place,

@@ -1,6 +1,7 @@
 //! Functions and operators on each row's own vectors.
 
 mod arguments;
+mod lookup;
 mod operators;
 mod vector;
 
@@ -8,6 +9,7 @@ pub(crate) use arguments::{vector_element, vectors_of};
 use cellcube_vector::{End, Statistic, Transform};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ScalarUDF;
+pub(crate) use lookup::Lookup;
 pub(crate) use operators::{Arithmetic, Operators};
 use vector::{Kind, VectorFunction};
 

@@ -1,5 +1,6 @@
 //! Reads a model's TOML and checks all of it. A mistake is named with its line.
 
+mod cube;
 mod field;
 
 use std::collections::{BTreeMap, HashSet};
@@ -15,7 +16,9 @@ use cellcube_store::check_column;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use crate::engine::Engine;
 use crate::error::QueryError;
+use crate::session;
 
 pub const MAX_MODEL_BYTES: usize = 1 << 20;
 const MAX_FIELDS: usize = 2000;
@@ -38,6 +41,7 @@ struct File {
     tables: BTreeMap<Text, TableEntry>,
     indexes: BTreeMap<Text, IndexEntry>,
     triggers: BTreeMap<Text, TriggerEntry>,
+    cubes: BTreeMap<Text, cube::CubeEntry>,
 }
 
 #[derive(Deserialize)]
@@ -77,32 +81,38 @@ struct TriggerEntry {
 }
 
 struct Compiler<'a> {
+    engine: &'a Engine,
     store: &'a Snapshot,
     model: Model,
     warnings: Vec<String>,
 }
 
-/// Gives the model, and warnings. `name` is what messages call the text.
-pub fn compile_model(
-    name: &str,
-    text: &str,
-    store: &Snapshot,
-) -> std::result::Result<(Model, Vec<String>), QueryError> {
-    if text.len() > MAX_MODEL_BYTES {
-        return Err(QueryError::Invalid(format!(
-            "{name} is over the limit of {} MiB for a model",
-            MAX_MODEL_BYTES >> 20
-        )));
-    }
-    let model = Model { text: text.to_owned(), ..Model::default() };
-    let mut compiler = Compiler { store, model, warnings: Vec::new() };
-    let unreadable =
-        |error: toml::de::Error| Mistake(error.span().unwrap_or(0..0), error.message().to_owned());
-    match toml::from_str(text).map_err(unreadable).and_then(|file| compiler.compile(file)) {
-        Ok(()) => Ok((compiler.model, compiler.warnings)),
-        Err(Mistake(span, problem)) => {
-            let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-            Err(QueryError::Invalid(format!("{name}, line {line}: {problem}")))
+impl Engine {
+    /// Gives the model, and warnings. `name` is what messages call the text. It plans, and so needs a
+    /// thread of the runtime.
+    pub fn compile_model(
+        &self,
+        name: &str,
+        text: &str,
+        store: &Snapshot,
+    ) -> std::result::Result<(Model, Vec<String>), QueryError> {
+        if text.len() > MAX_MODEL_BYTES {
+            return Err(QueryError::Invalid(format!(
+                "{name} is over the limit of {} MiB for a model",
+                MAX_MODEL_BYTES >> 20
+            )));
+        }
+        let model = Model { text: text.to_owned(), ..Model::default() };
+        let mut compiler = Compiler { engine: self, store, model, warnings: Vec::new() };
+        let unreadable = |error: toml::de::Error| {
+            Mistake(error.span().unwrap_or(0..0), error.message().to_owned())
+        };
+        match toml::from_str(text).map_err(unreadable).and_then(|file| compiler.compile(file)) {
+            Ok(()) => Ok((compiler.model, compiler.warnings)),
+            Err(Mistake(span, problem)) => {
+                let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+                Err(QueryError::Invalid(format!("{name}, line {line}: {problem}")))
+            }
         }
     }
 }
@@ -112,6 +122,11 @@ impl Compiler<'_> {
         self.model.tables = named(&file.tables, |name, entry| table(name, entry).map(Arc::new))?;
         self.model.indexes = named(&file.indexes, |name, entry| self.index(name, entry))?;
         self.model.triggers = named(&file.triggers, |name, entry| self.trigger(name, entry))?;
+        let store = Arc::new(session::hollow(&self.model.preview(self.store)));
+        let cube = |name: &Text, entry: &_| {
+            cube::compile(&self.engine.state, &store, name, entry, &mut self.warnings)
+        };
+        self.model.cubes = named(&file.cubes, cube)?;
         Ok(())
     }
 

@@ -7,22 +7,22 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
 use cellcube_cube::CubeError;
-use cellcube_cube::scan::{Expr, Grouped, Groups, Members};
+use cellcube_cube::scan::Aggregated;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::EmitTo;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::{AggregateExec, PhysicalGroupBy, evaluate_group_by};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
+use super::detour::Detour;
 use super::expr::Physical;
-use super::measure::{Accumulated, Measure, Way, typed};
+use super::measure::{Measure, Way, Work};
 use super::scan::CubeScan;
 use super::{blocking, listed, one_partition};
 use crate::aggregates::{Folder, VectorFolder};
@@ -31,24 +31,36 @@ use crate::error::in_expression;
 #[derive(Clone, Debug)]
 pub(super) struct CubeAggregate {
     scan: CubeScan,
-    keys: Vec<(Expr, DataType)>,
+    work: Work,
     /// Over the keys' values, and not the scan's outputs.
     sets: PhysicalGroupBy,
-    measures: Vec<Measure>,
+    /// The rollup that answers in place of the scan.
+    detour: Option<Detour>,
     /// Whether it gives results, and not partial states.
     finished: bool,
     properties: Arc<PlanProperties>,
 }
 
-/// What is known of all groups before any vector is summed.
-struct Gathered {
-    groups: usize,
-    /// No row passed the filter: the one group stands for the grand total of nothing.
-    hollow: bool,
-    keys: Vec<ArrayRef>,
-    /// The columns of each accumulated measure.
-    accumulated: Vec<Vec<ArrayRef>>,
-    members: Members,
+/// The keys and measures of the aggregate at the foot of a plan, if it runs in the cube.
+pub(crate) fn work_of(plan: &Arc<dyn ExecutionPlan>) -> Option<Work> {
+    let own = plan.downcast_ref::<CubeAggregate>().map(|step| step.work.clone());
+    own.or_else(|| work_of(plan.children().first()?))
+}
+
+/// The smallest rollup that can answer, and is built or may be built now.
+fn detour(scan: &CubeScan, work: &Work) -> Option<Detour> {
+    let (context, table) = (&scan.context, &scan.table);
+    let sized = context.rollups.get(&table.info.schema.name)?.iter().filter_map(|declared| {
+        let may_build =
+            context.builds_rollups && declared.rollup.needs_building(table, context.snapshot.past);
+        let groups = declared.rollup.groups_for(table).or(may_build.then_some(usize::MAX))?;
+        Some(((groups, declared.rollup.schema.columns.len()), declared))
+    });
+    let mut sized: Vec<_> = sized.collect();
+    sized.sort_by_key(|&(size, _)| size);
+    sized
+        .into_iter()
+        .find_map(|(_, via)| Detour::new(via, scan.table_schema(), &scan.conditions, work))
 }
 
 impl CubeAggregate {
@@ -58,7 +70,7 @@ impl CubeAggregate {
         if by.has_grouping_set() && by.expr().is_empty() {
             return None;
         }
-        let keys = by.expr().iter().map(|(key, _)| typed(scan, &scan.inline(key)?));
+        let keys = by.expr().iter().map(|(key, _)| scan.inline(key));
         let column = |((_, name), place): (&(Physical, String), usize)| {
             (Arc::new(Column::new(name, place)) as Physical, name.clone())
         };
@@ -67,11 +79,13 @@ impl CubeAggregate {
         let measures = partial.aggr_expr().iter().zip(partial.filter_expr());
         let measures =
             measures.map(|(function, filter)| Measure::new(scan, function, filter.as_ref()));
+        let work =
+            Work { keys: keys.collect::<Option<_>>()?, measures: measures.collect::<Option<_>>()? };
         Some(Self {
             scan: scan.clone(),
-            keys: keys.collect::<Option<_>>()?,
+            detour: detour(scan, &work),
+            work,
             sets: PhysicalGroupBy::new(columns, nulls, groups, by.has_grouping_set()),
-            measures: measures.collect::<Option<_>>()?,
             finished: false,
             properties: one_partition(partial.schema()),
         })
@@ -83,54 +97,40 @@ impl CubeAggregate {
         can.then(|| Self { finished: true, properties: one_partition(schema), ..self.clone() })
     }
 
-    fn gather(&self) -> Result<Gathered, CubeError> {
-        let (mut in_place, mut others) = (Vec::new(), Vec::<&Accumulated>::new());
-        for measure in &self.measures {
-            match &measure.way {
-                Way::InPlace(measure) => in_place.push(measure.clone()),
-                Way::Accumulated(measure) => others.push(measure),
+    /// A rollup that fails on some row leaves it to the scan, which may not need that row.
+    fn gather(&self) -> Result<Aggregated, CubeError> {
+        let (context, table) = (&self.scan.context, &self.scan.table);
+        if let Some(detour) = &self.detour {
+            let (rollup, route) = (&detour.via.rollup, detour.route().map_err(in_expression)?);
+            if rollup.groups_for(table).is_none() && context.builds_rollups {
+                rollup.build(table, context.snapshot.past);
+            }
+            if let Some(answer) = rollup.answer(table, &route, self.finished) {
+                return answer;
             }
         }
-        let accumulators = others.iter().map(|measure| measure.accumulator(1));
-        let mut accumulators = accumulators.collect::<Result<Vec<_>>>().map_err(in_expression)?;
-        let mut segments = Vec::new();
-        let partial =
-            |grouped: &Grouped| others.iter().map(|other| other.partial(grouped)).collect();
-        let merge = |grouped: Grouped, states: Vec<Vec<ArrayRef>>, groups| {
-            for (accumulator, state) in accumulators.iter_mut().zip(states) {
-                accumulator.merge_batch(&state, &grouped.numbers, groups).map_err(in_expression)?;
-            }
-            segments.extend((!in_place.is_empty()).then_some(grouped));
-            Ok(())
-        };
+        let aggregation = self.work.compile(self.scan.table_schema()).map_err(in_expression)?;
         let scan = self.scan.start().map_err(in_expression)?;
-        let found = Groups::find(&scan, &self.keys, partial, merge)?;
-
-        let (hollow, groups) = (found.count() == 0, found.count().max(1));
-        let nulls = || self.keys.iter().map(|(_, kind)| new_null_array(kind, 1)).collect();
-        let keys = if hollow { nulls() } else { found.keys()? };
-        let accumulated = accumulators.iter_mut().map(|accumulator| match self.finished {
-            true => accumulator.evaluate(EmitTo::All).map(|array| vec![array]),
-            false => accumulator.state(EmitTo::All),
-        });
-        let accumulated = accumulated.collect::<Result<_>>().map_err(in_expression)?;
-        let members = Members::new(in_place, segments, groups)?;
-        Ok(Gathered { groups, hollow, keys, accumulated, members })
+        aggregation.run(&scan, context.partials.as_deref(), self.finished)
     }
 
-    fn batches(&self, all: &Gathered, groups: Range<usize>) -> Result<Vec<RecordBatch>, CubeError> {
+    fn batches(
+        &self,
+        all: &Aggregated,
+        groups: Range<usize>,
+    ) -> Result<Vec<RecordBatch>, CubeError> {
         let cut = |arrays: &[ArrayRef]| -> Vec<ArrayRef> {
             arrays.iter().map(|array| array.slice(groups.start, groups.len())).collect()
         };
         let (mut values, mut accumulated, mut in_place) = (Vec::new(), all.accumulated.iter(), 0);
-        for measure in &self.measures {
-            let Way::InPlace(measure) = &measure.way else {
+        for measure in &self.work.measures {
+            let Way::InPlace { fold, element, .. } = measure.way else {
                 values.extend(cut(accumulated.next().expect("one for each such measure")));
                 continue;
             };
-            let totals = all.members.totals(in_place, groups.clone())?;
+            let totals = all.totals(in_place, groups.clone())?;
             in_place += 1;
-            let folder = VectorFolder { fold: measure.fold, element: measure.element };
+            let folder = VectorFolder { fold, element };
             match self.finished {
                 true => values.push(folder.finish(&totals).map_err(in_expression)?),
                 false => values.extend(folder.export(&totals)),
@@ -172,7 +172,7 @@ impl ExecutionPlan for CubeAggregate {
         let this = self.clone();
         let gathered = blocking(move || Ok(Arc::new((this.gather()?, this))));
         let batches = gathered.map_ok(|shared| {
-            let (groups, step) = (shared.0.groups, shared.0.members.batch_groups());
+            let (groups, step) = (shared.0.groups, shared.0.batch_groups());
             let jobs = stream::iter((0..groups).step_by(step)).then(move |start| {
                 let shared = shared.clone();
                 blocking(move || shared.1.batches(&shared.0, start..groups.min(start + step)))
@@ -186,11 +186,11 @@ impl ExecutionPlan for CubeAggregate {
 impl DisplayAs for CubeAggregate {
     fn fmt_as(&self, style: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = |in_place: bool| {
-            let chosen =
-                self.measures.iter().filter(|m| matches!(m.way, Way::InPlace(_)) == in_place);
+            let chosen = self.work.measures.iter().filter(|m| m.is_in_place() == in_place);
             listed(chosen.map(|measure| &measure.name))
         };
         let mut parts = self.scan.source();
+        parts.insert(1, ("rollup", listed(self.detour.iter().map(|detour| &detour.via.name))));
         parts.push(("by", listed(self.sets.expr().iter().map(|(_, name)| name))));
         parts.extend([("in_place", names(true)), ("accumulated", names(false))]);
         super::explain(self.name(), &parts, style, f)

@@ -3,80 +3,108 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_empty_array};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
 use cellcube_cube::CubeError;
-use cellcube_cube::scan::{Expr, Grouped, VectorMeasure, truths};
-use cellcube_vector::Operator;
+use cellcube_cube::scan::{Accumulated, Accumulator, Aggregate, Aggregation, VectorMeasure};
+use cellcube_vector::{Element, Fold, Operator};
 use datafusion::common::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, ScalarFunctionExpr};
 
-use super::expr::Physical;
+use super::expr::{Physical, TableExpr};
 use super::scan::CubeScan;
 use crate::aggregates::Folding;
 use crate::error::in_expression;
 use crate::functions::{Arithmetic, vector_element};
 
+/// The keys and measures of an aggregate, over the columns of a table or of a rollup.
 #[derive(Clone, Debug)]
-pub(super) struct Measure {
+pub(crate) struct Work {
+    pub keys: Vec<Physical>,
+    pub measures: Vec<Measure>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Measure {
     pub name: String,
-    pub way: Way,
+    pub(super) way: Way,
+    pub(super) filter: Option<Physical>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Way {
-    InPlace(VectorMeasure),
-    Accumulated(Accumulated),
+    InPlace { column: usize, fold: Fold, element: Element, weight: Option<Physical> },
+    Accumulated { function: Arc<Function>, arguments: Vec<Physical> },
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Accumulated {
-    function: Arc<AggregateFunctionExpr>,
-    arguments: Vec<(Expr, DataType)>,
-    filter: Option<Expr>,
+#[derive(Debug)]
+pub(super) struct Function {
+    pub call: Arc<AggregateFunctionExpr>,
+    types: Vec<DataType>,
+    signature: String,
+}
+
+impl Work {
+    pub fn compile(&self, schema: &Schema) -> Result<Aggregation> {
+        let key = |key| Ok((TableExpr::compile(key, schema)?, key.data_type(schema)?));
+        let keys = self.keys.iter().map(key).collect::<Result<_>>()?;
+        let mut all = Aggregation { keys, ..Aggregation::default() };
+        self.measures.iter().try_for_each(|measure| measure.compile(schema, &mut all))?;
+        Ok(all)
+    }
 }
 
 impl Measure {
     /// `None` if the cube cannot take this aggregate.
-    pub fn new(
+    pub(super) fn new(
         scan: &CubeScan,
-        function: &Arc<AggregateFunctionExpr>,
+        call: &Arc<AggregateFunctionExpr>,
         filter: Option<&Physical>,
     ) -> Option<Self> {
-        if !function.order_bys().is_empty() {
+        if !call.order_bys().is_empty() {
             return None;
         }
-        let filter = match filter {
-            Some(filter) => Some(scan.compile(&scan.inline(filter)?).ok()?),
-            None => None,
-        };
-        let arguments = function.expressions().into_iter().map(|argument| scan.inline(&argument));
+        let filter = filter.map_or(Some(None), |filter| scan.inline(filter).map(Some))?;
+        let arguments = call.expressions().into_iter().map(|argument| scan.inline(&argument));
         let arguments = arguments.collect::<Option<Vec<_>>>()?;
-        let way = match in_place(scan, function, &arguments) {
-            Some(measure) => Way::InPlace(VectorMeasure { filter, ..measure }),
-            None => {
-                let arguments = arguments.iter().map(|argument| typed(scan, argument));
-                let arguments = arguments.collect::<Option<_>>()?;
-                Way::Accumulated(Accumulated { function: function.clone(), arguments, filter })
+        let types = arguments.iter().map(|argument| argument.data_type(scan.table_schema()).ok());
+        let types: Vec<_> = types.collect::<Option<_>>()?;
+        let way = in_place(scan, call, &arguments).unwrap_or_else(|| {
+            let flags = (call.is_distinct(), call.ignore_nulls(), call.is_reversed());
+            let signature = format!("{:?}", (call.fun().name(), flags, &types));
+            let function = Arc::new(Function { call: call.clone(), types, signature });
+            Way::Accumulated { function, arguments }
+        });
+        Some(Self { name: call.name().to_owned(), way, filter })
+    }
+
+    pub(super) fn is_in_place(&self) -> bool {
+        matches!(self.way, Way::InPlace { .. })
+    }
+
+    /// Adds it to `all`.
+    pub(super) fn compile(&self, schema: &Schema, all: &mut Aggregation) -> Result<()> {
+        let compile = |expr| TableExpr::compile(expr, schema);
+        let filter = self.filter.as_ref().map(compile).transpose()?;
+        match self.way {
+            Way::InPlace { column, fold, element, ref weight } => {
+                let weight = weight.as_ref().map(compile).transpose()?;
+                all.vectors.push(VectorMeasure { column, fold, element, weight, filter });
             }
-        };
-        Some(Self { name: function.name().to_owned(), way })
+            Way::Accumulated { ref function, ref arguments } => {
+                let arguments = arguments.iter().map(compile).collect::<Result<_>>()?;
+                all.accumulated.push(Accumulated { function: function.clone(), arguments, filter });
+            }
+        }
+        Ok(())
     }
 }
 
-pub(super) fn typed(scan: &CubeScan, inlined: &Physical) -> Option<(Expr, DataType)> {
-    Some((scan.compile(inlined).ok()?, inlined.data_type(scan.table_schema()).ok()?))
-}
-
 /// Recognises a fold of a column of vectors, perhaps multiplied by a number of its own row.
-fn in_place(
-    scan: &CubeScan,
-    function: &AggregateFunctionExpr,
-    arguments: &[Physical],
-) -> Option<VectorMeasure> {
-    let fold = Folding::of(function.fun()).filter(|_| !function.is_distinct())?.fold;
+fn in_place(scan: &CubeScan, call: &AggregateFunctionExpr, arguments: &[Physical]) -> Option<Way> {
+    let fold = Folding::of(call.fun()).filter(|_| !call.is_distinct())?.fold;
     let element_of = |expr: &Physical| vector_element(&expr.data_type(scan.table_schema()).ok()?);
     let element = element_of(&arguments[0])?;
     let (vector, weight) = match arguments[0].downcast_ref::<ScalarFunctionExpr>() {
@@ -87,51 +115,64 @@ fn in_place(
                 return None;
             };
             match (element_of(left), element_of(right)) {
-                (Some(_), None) => (left, Some(scan.compile(right).ok()?)),
-                (None, Some(_)) => (right, Some(scan.compile(left).ok()?)),
+                (Some(_), None) => (left, Some(right.clone())),
+                (None, Some(_)) => (right, Some(left.clone())),
                 _ => return None,
             }
         }
         None => (&arguments[0], None),
     };
-    let column = vector.downcast_ref::<Column>()?.index();
-    Some(VectorMeasure { column, fold, element, weight, filter: None })
+    Some(Way::InPlace { column: vector.downcast_ref::<Column>()?.index(), fold, element, weight })
 }
 
-impl Accumulated {
-    /// An accumulator that has seen `groups` groups, and no rows.
-    pub fn accumulator(&self, groups: usize) -> Result<Box<dyn GroupsAccumulator>> {
-        let function = self.function.clone();
-        let mut accumulator = match function.groups_accumulator_supported() {
-            true => function.create_groups_accumulator()?,
-            false => Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())),
-        };
-        let none: Vec<_> = self.arguments.iter().map(|(_, kind)| new_empty_array(kind)).collect();
-        accumulator.update_batch(&none, &[], None, groups)?;
-        Ok(accumulator)
+impl Aggregate for Function {
+    fn signature(&self) -> &str {
+        &self.signature
     }
 
-    /// The partial state of each of a segment's groups.
-    pub fn partial(&self, grouped: &Grouped) -> Result<Vec<ArrayRef>, CubeError> {
-        let mut selection = grouped.selection.clone();
-        let mut codes: Vec<usize> = grouped.codes.iter().map(|&code| code as usize).collect();
-        if let Some(filter) = &self.filter {
-            let passed = truths(&selection.evaluate(&**filter)?);
-            codes = passed.set_indices().map(|place| codes[place]).collect();
-            selection = selection.keep(&passed);
-        }
-        let groups = grouped.numbers.len();
-        let mut accumulator = self.accumulator(groups).map_err(in_expression)?;
-        let columns = self.arguments.iter().flat_map(|(argument, _)| argument.columns());
-        for window in selection.windows(&columns.copied().collect::<Vec<_>>()) {
-            let rows = selection.slice(window.clone());
-            let values =
-                self.arguments.iter().map(|(argument, _)| rows.evaluate_whole(&**argument));
-            let values = values.collect::<Result<Vec<_>, _>>()?;
-            accumulator
-                .update_batch(&values, &codes[window], None, groups)
-                .map_err(in_expression)?;
-        }
-        accumulator.state(EmitTo::All).map_err(in_expression)
+    fn accumulator(&self, groups: usize) -> Result<Box<dyn Accumulator>, CubeError> {
+        let call = self.call.clone();
+        let states = match call.groups_accumulator_supported() {
+            true => call.create_groups_accumulator().map_err(in_expression)?,
+            false => Box::new(GroupsAccumulatorAdapter::new(move || call.create_accumulator())),
+        };
+        let mut running =
+            Running { states, no_rows: self.types.iter().map(new_empty_array).collect() };
+        running.add(&[], &[], groups)?;
+        Ok(Box::new(running))
+    }
+}
+
+struct Running {
+    states: Box<dyn GroupsAccumulator>,
+    no_rows: Vec<ArrayRef>,
+}
+
+impl Accumulator for Running {
+    fn add(
+        &mut self,
+        arguments: &[ArrayRef],
+        groups: &[usize],
+        count: usize,
+    ) -> Result<(), CubeError> {
+        let arguments = if arguments.is_empty() { &self.no_rows } else { arguments };
+        self.states.update_batch(arguments, groups, None, count).map_err(in_expression)
+    }
+
+    fn merge(
+        &mut self,
+        states: &[ArrayRef],
+        groups: &[usize],
+        count: usize,
+    ) -> Result<(), CubeError> {
+        self.states.merge_batch(states, groups, count).map_err(in_expression)
+    }
+
+    fn states(mut self: Box<Self>) -> Result<Vec<ArrayRef>, CubeError> {
+        self.states.state(EmitTo::All).map_err(in_expression)
+    }
+
+    fn results(mut self: Box<Self>) -> Result<ArrayRef, CubeError> {
+        self.states.evaluate(EmitTo::All).map_err(in_expression)
     }
 }

@@ -1,21 +1,26 @@
 //! The steps of a plan that run in the cube, and the rule that puts them there.
 
 mod aggregate;
+mod detour;
 mod expr;
+mod join;
 mod measure;
 mod rule;
 mod scan;
+mod selector;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use aggregate::work_of;
 use arrow::datatypes::SchemaRef;
 use cellcube_cube::CubeError;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{DisplayFormatType, Partitioning, PlanProperties};
-pub(crate) use expr::TableExpr;
+pub(crate) use expr::{Physical, TableExpr};
+pub(crate) use measure::Work;
 pub(crate) use rule::IntoCube;
 pub(crate) use scan::CubeScan;
 

@@ -1,4 +1,4 @@
-//! Folds the filters, projections and aggregates that sit on a table into the cube's own steps.
+//! Folds the filters, projections, joins and aggregates that sit on a table into the cube's own steps.
 
 use std::sync::Arc;
 
@@ -37,6 +37,9 @@ impl PhysicalOptimizerRule for IntoCube {
 
 /// `None` leaves the step to DataFusion.
 fn absorb(node: &dyn ExecutionPlan) -> Option<Plan> {
+    if let Some(join) = node.downcast_ref() {
+        return Some(Arc::new(super::join::looked_up(join)?));
+    }
     let [input] = node.children()[..] else { return None };
     let aggregate = node.downcast_ref::<AggregateExec>();
     if let Some(partial) = input.downcast_ref::<CubeAggregate>() {

@@ -21,6 +21,7 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::expr::{Physical, TableExpr, replace_columns};
 use super::{blocking, listed, one_partition};
+use crate::context::Context;
 use crate::error::external;
 
 /// Writing one expression into another can double its size at each level, so it stops here.
@@ -28,21 +29,22 @@ const MAX_INLINED_NODES: usize = 2_000;
 
 #[derive(Clone, Debug)]
 pub(crate) struct CubeScan {
-    table: Arc<Table>,
+    pub(super) context: Arc<Context>,
+    pub(super) table: Arc<Table>,
     /// The whole table's. Conditions and outputs count columns as it does.
     table_schema: SchemaRef,
-    conditions: Vec<Physical>,
-    outputs: Vec<Physical>,
+    pub(super) conditions: Vec<Physical>,
+    pub(super) outputs: Vec<Physical>,
     properties: Arc<PlanProperties>,
 }
 
 impl CubeScan {
-    pub fn new(table: Arc<Table>, columns: &[usize]) -> Result<Self> {
+    pub fn new(context: Arc<Context>, table: Arc<Table>, columns: &[usize]) -> Result<Self> {
         let table_schema = table.info.schema.arrow();
         let column = |&id: &usize| Arc::new(Column::new(table_schema.field(id).name(), id)) as _;
         let outputs = columns.iter().map(column).collect();
         let properties = one_partition(Arc::new(table_schema.project(columns)?));
-        Ok(Self { table, table_schema, conditions: Vec::new(), outputs, properties })
+        Ok(Self { context, table, table_schema, conditions: Vec::new(), outputs, properties })
     }
 
     /// An expression of this scan's outputs, as one of the table's columns. `None` if the cube
@@ -81,6 +83,15 @@ impl CubeScan {
     ) -> Option<Self> {
         let outputs = outputs.map(|output| self.inline(output)).collect::<Option<_>>()?;
         Some(Self { outputs, properties: one_partition(schema), ..self.clone() })
+    }
+
+    pub(super) fn with(
+        &self,
+        conditions: Vec<Physical>,
+        outputs: Vec<Physical>,
+        schema: SchemaRef,
+    ) -> Self {
+        Self { conditions, outputs, properties: one_partition(schema), ..self.clone() }
     }
 
     pub(super) fn keeping(&self, outputs: &[usize], schema: SchemaRef) -> Self {

@@ -34,9 +34,10 @@ use crate::error::external;
 use crate::functions::vector_element;
 use crate::table_functions::HistoryTable;
 
-pub(crate) fn check(plan: &LogicalPlan, snapshot: &Snapshot) -> Result<()> {
-    if snapshot.tables.values().any(|table| !table.schema.slicers.is_empty()) {
-        Lineage::default().visit(plan)?;
+/// `added` are more columns that count as slicers, in a plan that reads one table.
+pub(crate) fn check(plan: &LogicalPlan, snapshot: &Snapshot, added: &[usize]) -> Result<()> {
+    if !added.is_empty() || snapshot.tables.values().any(|table| !table.schema.slicers.is_empty()) {
+        Lineage { added: added.to_vec(), ..Lineage::default() }.visit(plan)?;
     }
     Ok(())
 }
@@ -60,6 +61,7 @@ struct Slicer {
 
 #[derive(Default)]
 struct Lineage {
+    added: Vec<usize>,
     values: Value,
     facts: Facts,
     slicers: BTreeMap<Value, Slicer>,
@@ -128,9 +130,9 @@ impl Lineage {
         let fields = scan.projected_schema.fields().iter();
         let mut columns: Vec<_> = fields.map(|_| self.fresh(Slicers::new())).collect();
         let Ok(provider) = source_as_provider(&scan.source) else { return Ok(columns) };
-        let rows = provider.downcast_ref::<CubeTable>().and_then(|table| table.rows.as_ref());
+        let rows = provider.downcast_ref::<CubeTable>().map(|table| &table.info);
         let history = provider.downcast_ref::<HistoryTable>().map(|table| &table.info);
-        let Some(info) = rows.map(|table| &table.info).or(history) else { return Ok(columns) };
+        let Some(info) = rows.or(history) else { return Ok(columns) };
         let mut slicers = Slicers::new();
         for (&id, values) in info.schema.slicers.iter().zip(info.slicer_values().map_err(external)?)
         {
@@ -153,6 +155,14 @@ impl Lineage {
             );
             self.slicers.insert(value, Slicer { name, cause });
             slicers.insert(value);
+        }
+        for &id in self.added.iter().filter(|id| !info.schema.slicers.contains(id)) {
+            let name = info.schema.columns[id].name.clone();
+            let cause = format!(
+                "`{name}` is a slicer of the cube; fix it with {name} = '...', group by it"
+            );
+            self.slicers.insert(columns[id].value, Slicer { name, cause });
+            slicers.insert(columns[id].value);
         }
         for (column, stored) in columns.iter_mut().zip(&info.schema.columns) {
             column.slicers = stored.kind.element().map(|_| slicers.clone()).unwrap_or_default();

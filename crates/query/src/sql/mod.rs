@@ -6,12 +6,15 @@ use std::ops::ControlFlow;
 
 use arrow::datatypes::Schema;
 use cellcube_cube::column_name;
+use datafusion::common::DataFusionError;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Expr, ExprWithAlias, Ident, Select, SelectItem, SetExpr, TableFactor,
     UnaryOperator, Value, Visit, VisitMut, Visitor, VisitorMut, WildcardAdditionalOptions,
     visit_expressions_mut,
 };
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserOptions};
 pub use limits::MAX_SQL_BYTES;
 pub(crate) use limits::too_deep;
 
@@ -56,19 +59,56 @@ pub(crate) fn first_arguments(statement: &Statement, functions: &[&str]) -> Vec<
     calls.1
 }
 
-fn read_condition(text: &str) -> Result<Expr, QueryError> {
+/// An expression that reads no table, and the name after it, if it has one.
+fn read_expression(text: &str) -> Result<(Expr, Option<String>), QueryError> {
+    struct Subqueries;
+    impl Visitor for Subqueries {
+        type Break = ();
+
+        fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
+            ControlFlow::Break(())
+        }
+    }
     limits::check_text(text)?;
     let ExprWithAlias { expr, alias } = DFParserBuilder::new(text).build()?.parse_into_expr()?;
-    if let Some(word) = alias {
-        let problem = format!("`{word}` is out of place; put a name with spaces in double quotes");
-        return Err(QueryError::Invalid(problem));
-    }
     limits::check_tree(&expr)?;
-    Ok(expr)
+    if Visit::visit(&expr, &mut Subqueries).is_break() {
+        return Err(QueryError::Invalid(
+            "a subquery cannot stand here; run it first, and write its result".to_owned(),
+        ));
+    }
+    Ok((expr, alias.map(|name| name.value)))
+}
+
+fn read_condition(text: &str) -> Result<Expr, QueryError> {
+    match read_expression(text)? {
+        (expr, None) => Ok(expr),
+        (_, Some(word)) => Err(QueryError::Invalid(format!(
+            "`{word}` is out of place; put a name with spaces in double quotes, and text in single ones"
+        ))),
+    }
+}
+
+pub(crate) fn parse_expression(text: &str) -> Result<Expr, QueryError> {
+    read_condition(text).map(respelled)
+}
+
+pub(crate) fn parse_named_expression(text: &str) -> Result<(Expr, Option<String>), QueryError> {
+    read_expression(text).map(|(expr, name)| (respelled(expr), name))
+}
+
+fn respelled(mut expr: Expr) -> Expr {
+    let _ = VisitMut::visit(&mut expr, &mut Respell);
+    expr
 }
 
 pub(crate) fn split_condition(text: &str) -> Result<Vec<String>, QueryError> {
-    let (mut parts, mut rest) = (Vec::new(), vec![read_condition(text)?]);
+    read_condition(text)?;
+    // Read again with its quotes as they were typed: only then is a part written out faithfully.
+    let parser =
+        Parser::new(&GenericDialect).with_options(ParserOptions::new().with_unescape(false));
+    let whole = parser.try_with_sql(text).and_then(|mut parser| parser.parse_expr());
+    let (mut parts, mut rest) = (Vec::new(), vec![whole.map_err(DataFusionError::from)?]);
     while let Some(expr) = rest.pop() {
         match expr {
             Expr::BinaryOp { left, op: BinaryOperator::And, right } => rest.extend([*right, *left]),
@@ -89,8 +129,7 @@ pub(crate) fn parse_condition(text: &str, schema: &Schema) -> Result<ExprWithAli
         }
         ControlFlow::<()>::Continue(())
     });
-    let _ = VisitMut::visit(&mut expr, &mut Respell);
-    Ok(ExprWithAlias { expr, alias: None })
+    Ok(ExprWithAlias { expr: respelled(expr), alias: None })
 }
 
 pub(crate) fn not_a_query() -> QueryError {

@@ -83,9 +83,9 @@ impl Bank {
 
     pub fn books_csv(&self) -> String {
         let books = DESKS.iter().flat_map(|desk| {
-            REGIONS.map(|(city, region)| format!("{0} {city},{0},{region}\n", desk.name))
+            REGIONS.map(|(city, region)| format!("{} {city},{region}\n", desk.name))
         });
-        format!("book,desk,region\n{}", books.collect::<String>())
+        format!("book,region\n{}", books.collect::<String>())
     }
 
     /// The 500 weekdays before a business date, oldest first.

@@ -1,12 +1,13 @@
-//! `demo`: writes a sample bank's files, loads them as a user would, and shows what to try.
+//! `demo`: writes a sample's files, loads them as a user would, and shows what to try.
 
 mod bank;
+mod shop;
 
 use std::fs::{self, File};
 use std::path::Path;
 
 use bank::{BUSINESS_DATES, Bank};
-use cellcube::{Database, Error, LoadOptions};
+use cellcube::{CubeQuery, Database, Error, LoadOptions};
 use clap::Args;
 
 use crate::load::with_progress;
@@ -19,9 +20,16 @@ const OWNER: &str = "demo";
 #[derive(Args)]
 pub struct Demo {
     /// How many trades the bank has on each date
-    #[arg(long, value_name = "N", default_value_t = 10_000,
+    #[arg(long, value_name = "N", default_value_t = 10_000, conflicts_with = "shop",
           value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
     trades: u32,
+    /// A shop with skewed attributes, in place of the bank
+    #[arg(long)]
+    shop: bool,
+    /// How many orders the shop has
+    #[arg(long, value_name = "N", default_value_t = 500_000, requires = "shop",
+          value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
+    orders: u32,
     /// Stop after printing
     #[arg(long)]
     no_serve: bool,
@@ -29,76 +37,128 @@ pub struct Demo {
     serve: Serve,
 }
 
+struct Sample {
+    cube: &'static str,
+    model: &'static str,
+    /// The facts, and then the table that they are joined to.
+    tables: [&'static str; 2],
+    heading: &'static str,
+    measures: &'static str,
+    by: &'static str,
+    order: &'static str,
+    remark: &'static str,
+    suggestions: &'static [&'static str],
+}
+
+const BANK: Sample = Sample {
+    cube: "risk",
+    model: include_str!("bank.toml"),
+    tables: ["trades", "books"],
+    heading: "One-day risk by desk on 2026-03-02, in USD. A loss is negative.",
+    measures: "trades,var_99,es_97_5",
+    by: "desk",
+    order: "var_99",
+    remark: "The bank's VaR is not the sum of its desks': their worst days differ.",
+    suggestions: &[
+        "query risk --measures var_99 --by region,currency --totals",
+        "query risk --measures var_99,worst --by trade_id --order var_99 --limit 10",
+        "sql \"SELECT business_date, value_at_risk(sum(pnl), 0.99) AS var FROM trades GROUP BY 1\"",
+        "load --help",
+    ],
+};
+
+const SHOP: Sample = Sample {
+    cube: "shop",
+    model: include_str!("shop.toml"),
+    tables: ["orders", "products"],
+    heading: "A year's sales by category, in USD.",
+    measures: "orders,revenue,median,customers",
+    by: "category",
+    order: "-revenue",
+    remark: "The total's customers and median come from its own rows, not from the lines above it.",
+    suggestions: &[
+        "facets shop --where \"category = 'Laptops' AND tags = 'sale'\" --limit 3",
+        "query shop --measures revenue --by day.quarter,channel --totals",
+        "query shop --measures revenue --by brand --where \"details.colour = 'red'\"",
+        "load --help",
+    ],
+};
+
 impl Demo {
     pub fn run(self, database: &Database, store: &Path) -> Result<(), Error> {
-        let tables = database.cube().outline()?.tables;
-        for table in ["trades", "books"].iter().filter_map(|&name| tables.get(name)) {
-            if table.sole_source.as_deref() != Some(OWNER) {
-                return Err(Error::Invalid(format!(
-                    "this store has a table `{}` with rows of your own, which the demo will not \
-                     touch; give it a store to itself: cellcube demo --store cellcube-demo",
-                    table.schema.name
-                )));
-            }
+        let (sample, outline) = (if self.shop { SHOP } else { BANK }, database.cube().outline()?);
+        let [facts, joined] = sample.tables.map(|name| outline.tables.get(name));
+        if let Some(table) =
+            facts.iter().chain(&joined).find(|t| t.sole_source.as_deref() != Some(OWNER))
+        {
+            return Err(not_its_own(&format!("a table `{}` with rows", table.schema.name)));
         }
-        let rows = u64::from(self.trades) * BUSINESS_DATES.len() as u64;
-        let has_trades =
-            tables.get("trades").is_some_and(|t| t.rows == rows && t.slices.len() == 2);
-        if !(has_trades && tables.contains_key("books")) {
-            eprintln!("Making a sample bank of {} trades, with 500 scenarios each...", self.trades);
-            load(database, &Bank::new(self.trades))?;
+        let others = outline.model.text.replace(BANK.model, "").replace(SHOP.model, "");
+        if !others.trim().is_empty() && !outline.model.text.contains(sample.model) {
+            return Err(not_its_own("a model"));
+        }
+        let (rows, slices) =
+            if self.shop { (self.orders, 1) } else { (self.trades, BUSINESS_DATES.len()) };
+        let is_whole = |t: &&cellcube_cube::TableInfo| {
+            t.slices.len() == slices && t.rows == u64::from(rows) * slices as u64
+        };
+        if !(facts.as_ref().is_some_and(is_whole) && joined.is_some()) {
+            let folder = tempfile::tempdir()?;
+            let load = if self.shop { load_shop } else { load_bank };
+            load(database, folder.path(), rows)?;
+        }
+        if !outline.model.text.contains(sample.model) {
+            database.apply(format!("{}\n{}", outline.model.text, sample.model).trim_start())?;
         }
 
-        let today = BUSINESS_DATES[BUSINESS_DATES.len() - 1];
-        say(&format!("One-day risk by desk on {today}, in USD. A loss is negative.\n"))?;
-        Output::default().answer(database.sql(&format!(
-            "SELECT coalesce(desk, 'whole bank') AS desk, count(*) AS trades,
-                    round(value_at_risk(sum(pnl), 0.99)) AS var_99,
-                    round(expected_shortfall(sum(pnl), 0.975)) AS es_97_5
-             FROM trades WHERE business_date = '{today}'
-             GROUP BY ROLLUP (trades.desk) ORDER BY grouping(trades.desk), var_99"
-        ))?)?;
-        say(&self.suggestions(store))?;
+        say(&format!("{}\n", sample.heading))?;
+        let mut query = CubeQuery::default();
+        [query.measures, query.by, query.order] =
+            [sample.measures, sample.by, sample.order].map(|list| vec![list.to_owned()]);
+        query.totals = true;
+        Output::default().answer(database.cube_named(sample.cube).query(&query)?)?;
+        say(&self.suggestions(&sample, store))?;
         if self.no_serve { Ok(()) } else { self.serve.run(database) }
     }
 
-    fn suggestions(&self, store: &Path) -> String {
+    fn suggestions(&self, sample: &Sample, store: &Path) -> String {
         let program = shell_word(&std::env::args_os().next().unwrap_or_default().to_string_lossy());
         let store = match store == Path::new("./cellcube-data") {
             true => String::new(),
             false => format!(" --store {}", shell_word(&store.to_string_lossy())),
         };
-        let today = BUSINESS_DATES[BUSINESS_DATES.len() - 1];
-        let commands = [
-            "describe trades".to_owned(),
-            "sql \"SELECT business_date, currency, value_at_risk(sum(pnl), 0.99) AS var \
-             FROM trades GROUP BY 1, 2 ORDER BY 2, 1\""
-                .to_owned(),
-            format!(
-                "sql \"SELECT trade_id, book, value_at_risk(pnl, 0.99) AS var FROM trades \
-                 WHERE business_date = '{today}' ORDER BY var LIMIT 10\""
-            ),
-            "load --help".to_owned(),
-        ];
-        let lines = commands.map(|command| format!("  {program}{store} {command}")).join("\n");
+        let lines: String = sample
+            .suggestions
+            .iter()
+            .map(|command| format!("  {program}{store} {command}\n"))
+            .collect();
         let place = if self.no_serve { "" } else { ", in another terminal" };
-        format!(
-            "\nThe bank's VaR is not the sum of its desks': their worst days differ.\n\nNext{place}:\n{lines}\n"
-        )
+        format!("\n{}\n\nNext{place}:\n{lines}", sample.remark)
     }
 }
 
-fn load(database: &Database, bank: &Bank) -> Result<(), Error> {
-    let folder = tempfile::tempdir()?;
-    let [books, trades, labels] =
-        ["books.csv", "trades.parquet", "labels.txt"].map(|n| folder.path().join(n));
-    let mut options = LoadOptions::default();
-    options.owner = Some(OWNER.to_owned());
-    options.key = vec!["book".to_owned()];
-    fs::write(&books, bank.books_csv())?;
-    database.load("books", &[books], &options)?;
+fn not_its_own(what: &str) -> Error {
+    Error::Invalid(format!(
+        "this store has {what} of your own, which the demo will not touch; \
+         give it a store to itself: cellcube demo --store cellcube-demo"
+    ))
+}
 
-    options.key = vec!["trade_id".to_owned()];
+fn options(key: &str) -> LoadOptions {
+    let mut options = LoadOptions::default();
+    (options.owner, options.key) = (Some(OWNER.to_owned()), vec![key.to_owned()]);
+    options
+}
+
+fn load_bank(database: &Database, folder: &Path, trades: u32) -> Result<(), Error> {
+    eprintln!("Making a sample bank of {trades} trades, with 500 scenarios each...");
+    let bank = Bank::new(trades);
+    let [books, trades, labels] =
+        ["books.csv", "trades.parquet", "labels.txt"].map(|n| folder.join(n));
+    fs::write(&books, bank.books_csv())?;
+    database.load("books", &[books], &options("book"))?;
+
+    let mut options = options("trade_id");
     options.slicers = vec!["business_date".to_owned()];
     options.labels = Some(labels.clone());
     for (day, date) in BUSINESS_DATES.iter().enumerate() {
@@ -108,6 +168,17 @@ fn load(database: &Database, bank: &Bank) -> Result<(), Error> {
         with_progress(database, "trades", std::slice::from_ref(&trades), &options)?;
     }
     Ok(())
+}
+
+fn load_shop(database: &Database, folder: &Path, orders: u32) -> Result<(), Error> {
+    eprintln!("Making a sample shop of {orders} orders...");
+    let (files, mut options) = ([folder.join("shop.parquet")], options("product"));
+    shop::write_products(File::create(&files[0])?)?;
+    database.load("products", &files, &options)?;
+
+    shop::write_orders(orders, File::create(&files[0])?)?;
+    (options.key, options.replace) = (Vec::new(), Some("true".to_owned()));
+    with_progress(database, "orders", &files, &options).map(drop)
 }
 
 fn shell_word(text: &str) -> String {

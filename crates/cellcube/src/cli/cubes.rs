@@ -1,0 +1,196 @@
+//! `cubes`, `query`, `members`, `drill` and `facets`.
+
+use cellcube::{CubeInfo, CubeQuery, Database, Error};
+use cellcube_query::{Asking, Question};
+use clap::Args;
+
+use crate::columns::texts;
+use crate::output::{At, Output, Reading};
+
+#[derive(Args)]
+pub struct Cubes {
+    /// List this one's levels and measures
+    cube: Option<String>,
+    #[command(flatten)]
+    at: At,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// What every question for a cube takes.
+#[derive(Args)]
+struct Common {
+    /// A cube of the model, or any table
+    cube: String,
+    /// An SQL condition on levels, such as "desk = 'Rates'"
+    #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
+    filter: Vec<String>,
+    /// The most rows, not counting subtotals; for facets, the most values of each attribute
+    #[arg(long, visible_alias = "top", value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Args)]
+struct Ordered {
+    /// Such as "amount desc" or -amount
+    #[arg(long, value_name = "A,B", allow_hyphen_values = true)]
+    order: Vec<String>,
+    /// Print the plan, and not the answer
+    #[arg(long)]
+    explain: bool,
+}
+
+#[derive(Args)]
+pub struct Query {
+    #[command(flatten)]
+    common: Common,
+    /// Names of measures, or SQL such as "sum(amount)"; by default all that are not vectors
+    #[arg(long, value_name = "A,B")]
+    measures: Vec<String>,
+    /// Levels or hierarchies to group by
+    #[arg(long, value_name = "X,Y")]
+    by: Vec<String>,
+    /// An SQL condition on measures, such as "var_99 < -1e6"
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    having: Option<String>,
+    /// Add subtotals, and a last column that counts the levels which each row totals over
+    #[arg(long)]
+    totals: bool,
+    #[command(flatten)]
+    ordered: Ordered,
+}
+
+#[derive(Args)]
+pub struct Members {
+    #[command(flatten)]
+    common: Common,
+    level: String,
+    /// Only those that hold this text, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    #[command(flatten)]
+    ordered: Ordered,
+}
+
+#[derive(Args)]
+pub struct Drill {
+    #[command(flatten)]
+    common: Common,
+    /// By default all, joined ones too
+    #[arg(long, value_name = "A,B")]
+    columns: Vec<String>,
+    #[command(flatten)]
+    ordered: Ordered,
+}
+
+#[derive(Args)]
+pub struct Facets {
+    #[command(flatten)]
+    common: Common,
+    /// By default all but amounts, timestamps and the table's key
+    #[arg(long, value_name = "A,B")]
+    attributes: Vec<String>,
+}
+
+impl Cubes {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        let version = database.cube().version(self.at.text())?;
+        let cubes = database.describe_cubes(self.cube.as_deref(), Some(&version.to_string()))?;
+        for cube in &cubes {
+            cube.error.iter().for_each(|error| eprintln!("warning: cube `{}`: {error}", cube.name));
+        }
+        let (names, rows) = match (&self.cube, &cubes[..]) {
+            (Some(_), [cube]) => (["kind", "name", "type", "title", "definition"], parts(cube)),
+            _ => (
+                ["cube", "title", "table", "slicers", "measures"],
+                cubes.iter().map(summary).collect(),
+            ),
+        };
+        let column =
+            |place: usize| (names[place], texts(rows.iter().map(|row| row[place].clone())));
+        self.output.columns((0..names.len()).map(column), &version)
+    }
+}
+
+fn summary(cube: &CubeInfo) -> [String; 5] {
+    const SHOWN: usize = 5;
+    let mut measures: Vec<_> =
+        cube.measures.iter().take(SHOWN).map(|measure| &*measure.name).collect();
+    measures.extend((cube.measures.len() > SHOWN).then_some("..."));
+    [
+        cube.name.clone(),
+        cube.title.clone(),
+        cube.table.clone(),
+        cube.slicers.join(", "),
+        measures.join(", "),
+    ]
+}
+
+fn parts(cube: &CubeInfo) -> Vec<[String; 5]> {
+    let mut rows = Vec::new();
+    for (kind, items) in [("level", &cube.levels), ("measure", &cube.measures)] {
+        for item in items {
+            let kind =
+                if kind == "level" && cube.slicers.contains(&item.name) { "slicer" } else { kind };
+            rows.push(
+                [kind, &item.name, &item.kind, &item.title, item.expr.as_deref().unwrap_or("")]
+                    .map(String::from),
+            );
+        }
+    }
+    for (kind, paths) in [("hierarchy", &cube.hierarchies), ("rollup", &cube.rollups)] {
+        rows.extend(
+            paths
+                .iter()
+                .map(|path| [kind, &path.name, "", "", &path.levels.join(", ")].map(String::from)),
+        );
+    }
+    rows
+}
+
+impl Query {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        let mut query = self.ordered.query(self.by);
+        (query.measures, query.having, query.totals) = (self.measures, self.having, self.totals);
+        self.common.ask(database, Asking::Figures, query)
+    }
+}
+
+impl Members {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        let mut query = self.ordered.query(vec![self.level]);
+        query.search = self.search;
+        self.common.ask(database, Asking::Members, query)
+    }
+}
+
+impl Drill {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        self.common.ask(database, Asking::Rows, self.ordered.query(self.columns))
+    }
+}
+
+impl Facets {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        let mut query = CubeQuery::default();
+        query.by = self.attributes;
+        self.common.ask(database, Asking::Facets, query)
+    }
+}
+
+impl Ordered {
+    fn query(self, levels: Vec<String>) -> CubeQuery {
+        let mut query = CubeQuery::default();
+        (query.by, query.order, query.explain) = (levels, self.order, self.explain);
+        query
+    }
+}
+
+impl Common {
+    fn ask(self, database: &Database, asking: Asking, mut query: CubeQuery) -> Result<(), Error> {
+        (query.filter, query.limit) = (self.filter, self.limit);
+        self.reading.ask(database, Question::Cube(self.cube, asking, query))
+    }
+}

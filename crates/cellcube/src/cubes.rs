@@ -1,0 +1,88 @@
+//! Questions for a cube.
+
+use std::collections::BTreeSet;
+
+use cellcube_query::{Asking, CubeInfo, CubeQuery, Question};
+
+use crate::{Answer, Database, Error, Past};
+
+/// A cube of the model, or the one that every table is. Whether it exists shows at the first question.
+///
+/// ```
+/// use cellcube::{CubeQuery, Database, LoadOptions};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let file = folder.path().join("orders.csv");
+/// std::fs::write(&file, "region,amount\nNorth,20\nSouth,5\nNorth,1\n")?;
+/// let database = Database::open_or_create(folder.path().join("store"))?;
+/// database.load("orders", &[file], &LoadOptions::default())?;
+///
+/// let mut query = CubeQuery::default();
+/// (query.measures, query.by) = (vec!["amount_sum".into()], vec!["region".into()]);
+/// query.totals = true;
+/// assert_eq!(database.cube_named("orders").query(&query)?.next().unwrap()?.num_rows(), 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Cube<'a> {
+    database: &'a Database,
+    name: String,
+    at: Option<String>,
+}
+
+impl Database {
+    /// The cube of this name, as it is whenever it is asked.
+    pub fn cube_named(&self, name: &str) -> Cube<'_> {
+        Cube { database: self, name: name.to_owned(), at: None }
+    }
+
+    /// The model's cubes, and then the tables'.
+    pub fn cubes(&self) -> Result<Vec<CubeInfo>, Error> {
+        self.describe_cubes(None, None)
+    }
+
+    #[doc(hidden)]
+    pub fn describe_cubes(
+        &self,
+        named: Option<&str>,
+        at: Option<&str>,
+    ) -> Result<Vec<CubeInfo>, Error> {
+        let snapshot =
+            self.cube().snapshot_at(&BTreeSet::new(), Some(&self.cube().version(at)?))?;
+        let named = named.map(str::to_owned);
+        Ok(self.plan(move |engine| engine.cubes(&snapshot, named.as_deref()))??)
+    }
+}
+
+impl<'a> Past<'a> {
+    /// The cube of this name, under the model of that time.
+    pub fn cube_named(&self, name: &str) -> Cube<'a> {
+        Cube { at: Some(self.version()), ..self.database.cube_named(name) }
+    }
+}
+
+impl<'a> Cube<'a> {
+    /// The `by` levels, the measures, and with `totals` a last column that marks subtotals.
+    pub fn query(&self, query: &CubeQuery) -> Result<Answer<'a>, Error> {
+        self.ask(Asking::Figures, query)
+    }
+
+    /// The members of the level in `by`, with the number of rows of each.
+    pub fn members(&self, query: &CubeQuery) -> Result<Answer<'a>, Error> {
+        self.ask(Asking::Members, query)
+    }
+
+    /// The rows that meet the filter: the columns in `by`, or else all.
+    pub fn rows(&self, query: &CubeQuery) -> Result<Answer<'a>, Error> {
+        self.ask(Asking::Rows, query)
+    }
+
+    /// How many of those rows have each value of the attributes in `by`, or else of all.
+    pub fn facets(&self, query: &CubeQuery) -> Result<Answer<'a>, Error> {
+        self.ask(Asking::Facets, query)
+    }
+
+    fn ask(&self, asking: Asking, query: &CubeQuery) -> Result<Answer<'a>, Error> {
+        let options = cellcube_query::Options { at: self.at.clone(), ..Default::default() };
+        self.database.ask(Question::Cube(self.name.clone(), asking, query.clone()), options)
+    }
+}

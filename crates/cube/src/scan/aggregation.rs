@@ -1,0 +1,132 @@
+//! Cuts a scan into runs of segments, aggregates them side by side, and merges their partials.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use rayon::prelude::*;
+
+use super::group_segment;
+use super::partials::{CacheUse, PartialCache};
+use super::{Accumulated, Aggregated, Collector, Expr, Grouped, Partial, Scan, VectorMeasure};
+use crate::Result;
+
+/// A slice is cut into about this many runs, so that a correction spoils little of it.
+const RUNS_PER_SLICE: usize = 32;
+/// The most segments in a run.
+const LONGEST_RUN: usize = 16;
+/// A cached run of vectors has about this many rows for each group, or its totals would be a burden.
+const ROWS_PER_GROUP: usize = 24;
+/// With fewer rows than this for each group, its vectors are left to be summed group by group.
+const LEAST_ROWS_PER_GROUP: usize = 8;
+/// Totals this small are never a burden.
+const SMALL_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug, Default)]
+pub struct Aggregation {
+    /// With their types.
+    pub keys: Vec<(Expr, DataType)>,
+    pub accumulated: Vec<Accumulated>,
+    pub vectors: Vec<VectorMeasure>,
+}
+
+/// What a run gives: its partial, unless it has no group, and rows whose vectors that lacks.
+type Outcome = (Option<Arc<Partial>>, Vec<Grouped>);
+
+impl Aggregation {
+    /// With `finished` the accumulated measures give their results, and otherwise their states.
+    pub fn run(
+        &self,
+        scan: &Scan,
+        cache: Option<&PartialCache>,
+        finished: bool,
+    ) -> Result<Aggregated> {
+        let cache = cache.map(|cache| CacheUse::new(cache, self.signature()));
+        let least = if cache.is_some() { self.least_run(scan)? } else { 1 };
+        let work = |run: &Range<usize>| {
+            let key = cache.as_ref().and_then(|cache| cache.key(scan, run.clone()));
+            if let Some(found) = cache.as_ref().zip(key.as_ref()).and_then(|(c, key)| c.get(key)) {
+                return Ok((found, Vec::new()));
+            }
+            let mut collector = Collector::new(self)?;
+            run.clone().try_for_each(|index| collector.add(scan.select(index)?))?;
+            if key.is_some() && self.is_worth_summing(&collector) {
+                collector.sum()?;
+            }
+            let (partial, unsummed) = collector.finish()?;
+            let partial = partial.map(Arc::new);
+            if let Some((cache, key)) = cache.as_ref().zip(key).filter(|_| unsummed.is_empty()) {
+                cache.put(key, partial.clone());
+            }
+            Ok((partial, unsummed))
+        };
+        self.merge_runs(&runs(scan, least), work, finished)
+    }
+
+    pub(crate) fn merge_runs(
+        &self,
+        runs: &[Range<usize>],
+        work: impl Fn(&Range<usize>) -> Result<Outcome> + Sync,
+        finished: bool,
+    ) -> Result<Aggregated> {
+        let mut all = Collector::new(self)?;
+        for wave in runs.chunks(32 * rayon::current_num_threads()) {
+            // Collected apart from their errors, so that the error reported is always the first.
+            for outcome in wave.par_iter().with_max_len(1).map(&work).collect::<Vec<_>>() {
+                if let (Some(partial), unsummed) = outcome? {
+                    all.merge(&partial, unsummed)?;
+                }
+            }
+        }
+        all.conclude(finished)
+    }
+
+    pub(crate) fn signature(&self) -> String {
+        let keys: Vec<_> = self.keys.iter().map(|(key, _)| key.signature()).collect();
+        let accumulated: Vec<_> = self.accumulated.iter().map(Accumulated::signature).collect();
+        let vectors: Vec<_> = self.vectors.iter().map(VectorMeasure::signature).collect();
+        format!("{:?}", (keys, accumulated, vectors))
+    }
+
+    /// How many segments make a run worth caching, to judge by the groups in the first.
+    fn least_run(&self, scan: &Scan) -> Result<usize> {
+        if self.vectors.is_empty() || self.keys.is_empty() || scan.segments() < 2 {
+            return Ok(1);
+        }
+        let sample = scan.select(0)?;
+        if self.row_bytes(&sample) * sample.len() <= SMALL_BYTES {
+            return Ok(1);
+        }
+        let groups = group_segment(&sample, &self.keys)?.1[0].len();
+        Ok((groups * ROWS_PER_GROUP).div_ceil(sample.len()).next_power_of_two().min(LONGEST_RUN))
+    }
+
+    fn is_worth_summing(&self, collector: &Collector<'_>) -> bool {
+        let Some(first) = collector.unsummed.first() else { return false };
+        let rows: usize = collector.unsummed.iter().map(|grouped| grouped.codes.len()).sum();
+        let groups = collector.groups.count();
+        groups * LEAST_ROWS_PER_GROUP <= rows
+            || groups * self.row_bytes(&first.selection) <= SMALL_BYTES
+    }
+
+    fn row_bytes(&self, of: &super::Selection) -> usize {
+        self.vectors.iter().map(|measure| of.segment.vector_bytes(measure.column)).sum()
+    }
+}
+
+/// Runs are counted from the start of their slice, so that new rows change only the last. Small
+/// segments, which come and go with every correction, share none with large ones.
+fn runs(scan: &Scan, least: usize) -> Vec<Range<usize>> {
+    let (mut runs, mut start) = (Vec::new(), 0);
+    for (_, slice) in &scan.slices {
+        let settled =
+            slice.iter().rposition(|part| !part.segment.is_small()).map_or(0, |at| at + 1);
+        let length = ((1 << slice.len().ilog2()) / RUNS_PER_SLICE).clamp(least, LONGEST_RUN);
+        for part in [start..start + settled, start + settled..start + slice.len()] {
+            let firsts = part.clone().step_by(length);
+            runs.extend(firsts.map(|first| first..part.end.min(first + length)));
+        }
+        start += slice.len();
+    }
+    runs
+}

@@ -1,0 +1,132 @@
+//! Answers a condition from a segment's bitmaps.
+//!
+//! Every NOT has been moved down into a test, which finds the rows for which it is true. So a row
+//! for which SQL would give null is found by neither a test nor its opposite.
+
+use std::borrow::Cow;
+use std::ops::{Bound, RangeBounds};
+
+use arrow::array::{Array, new_null_array};
+use arrow::compute::concat;
+use roaring::{MultiOps, RoaringBitmap};
+
+use super::{Expr, truths};
+use crate::table::{Attribute, Bitmaps, Key, KeyRange, Segment, every_row};
+
+#[derive(Debug)]
+pub enum Selector {
+    All(Vec<Selector>),
+    Any(Vec<Selector>),
+    Test(Test),
+}
+
+/// A condition on one column, or on one `entry` of a map.
+#[derive(Debug)]
+pub struct Test {
+    pub column: usize,
+    pub entry: Option<String>,
+    pub wanted: Wanted,
+}
+
+#[derive(Debug)]
+pub enum Wanted {
+    /// A value, or for a list any element, in one of these ranges.
+    Within(Vec<KeyRange>),
+    /// Not null, and not that.
+    Outside(Vec<KeyRange>),
+    /// This is tried on each value, and on null. It cannot be of a list.
+    Passing(Expr),
+}
+
+type Rows<'a> = Cow<'a, RoaringBitmap>;
+
+impl Selector {
+    /// Whether its cost is independent of the number of values.
+    pub(super) fn is_direct(&self) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().all(Self::is_direct),
+            Self::Test(test) => !matches!(test.wanted, Wanted::Passing(_)),
+        }
+    }
+
+    /// Whether it holds for every row of a segment or for none, if the least and the greatest
+    /// value of a column tell.
+    pub(super) fn verdict(&self, segment: &Segment) -> Option<bool> {
+        let Self::Test(Test { column, entry: None, wanted: Wanted::Within(ranges) }) = self else {
+            return None;
+        };
+        let (least, greatest) = segment.extremes(*column)?;
+        let (least, greatest) = (Key::Whole(least), Key::Whole(greatest));
+        let misses = |(low, high): &KeyRange| {
+            !(low.as_ref(), Bound::Unbounded).contains(&greatest)
+                || !(Bound::Unbounded, high.as_ref()).contains(&least)
+        };
+        if ranges.iter().all(misses) {
+            return Some(false);
+        }
+        let covers = |range: &KeyRange| range.contains(&least) && range.contains(&greatest);
+        (segment.columns[*column].null_count() == 0 && ranges.iter().any(covers)).then_some(true)
+    }
+
+    /// The rows that pass, live or not. `None` if a column has no bitmaps, if over `most_values`
+    /// would have to be tried, or if one of them fails: it may be in no wanted row.
+    pub(super) fn rows<'a>(&self, segment: &'a Segment, most_values: usize) -> Option<Rows<'a>> {
+        let each = |parts: &[Self]| -> Option<Vec<_>> {
+            parts.iter().map(|part| part.rows(segment, most_values)).collect()
+        };
+        match self {
+            Self::All(parts) => intersection(each(parts)?),
+            Self::Any(parts) => Some(Cow::Owned(each(parts)?.iter().map(|rows| &**rows).union())),
+            Self::Test(Test { column, entry, wanted }) => {
+                let rows = |attribute| wanted.rows(attribute, segment.rows(), most_values);
+                match (segment.bitmaps(*column), entry) {
+                    (Bitmaps::Column(attribute), None) => rows(attribute),
+                    (Bitmaps::Entries(all), Some(key)) => match all.get(key) {
+                        Some(attribute) => rows(attribute),
+                        None => {
+                            let absent = Attribute::absent();
+                            let rows = wanted.rows(&absent, segment.rows(), most_values)?;
+                            Some(Cow::Owned(rows.into_owned()))
+                        }
+                    },
+                    _ => None,
+                }
+            }
+        }
+    }
+}
+
+impl Wanted {
+    fn rows<'a>(&self, of: &'a Attribute, rows: usize, most_values: usize) -> Option<Rows<'a>> {
+        let within = |ranges: &[KeyRange]| union(of, ranges.iter().flat_map(|r| of.places(r)));
+        match self {
+            Self::Within(ranges) => Some(within(ranges)),
+            Self::Outside(ranges) => Some(Cow::Owned(&of.present - &*within(ranges))),
+            Self::Passing(_) if of.rows.len() > most_values => None,
+            Self::Passing(condition) => {
+                let null = new_null_array(of.values.data_type(), 1);
+                let values = concat(&[&of.values, &null]).ok()?;
+                let count = of.rows.len();
+                let passes = truths(&condition.evaluate(vec![values], count + 1).ok()?);
+                let found = union(of, passes.slice(0, count).set_indices());
+                Some(match passes.value(count) {
+                    true => Cow::Owned((every_row(rows) - &of.present) | &*found),
+                    false => found,
+                })
+            }
+        }
+    }
+}
+
+fn union(attribute: &Attribute, places: impl Iterator<Item = usize>) -> Rows<'_> {
+    match places.map(|place| &attribute.rows[place]).collect::<Vec<_>>()[..] {
+        [only] => Cow::Borrowed(only),
+        ref all => Cow::Owned(all.iter().copied().union()),
+    }
+}
+
+/// `None` for no bitmaps. It begins with the smallest.
+pub(super) fn intersection(mut all: Vec<Rows<'_>>) -> Option<Rows<'_>> {
+    all.sort_by_key(|rows| rows.len());
+    all.into_iter().reduce(|found, next| Cow::Owned(&*found & &*next))
+}

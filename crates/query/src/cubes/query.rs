@@ -1,0 +1,445 @@
+//! Plans a cube's figures, a level's members, and the rows behind a figure.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use cellcube_cube::{Snapshot, column_name, quoted};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::execution::SessionState;
+use datafusion::functions::string::expr_fn::{contains, lower};
+use datafusion::functions_aggregate::count::count_all;
+use datafusion::functions_aggregate::expr_fn::grouping;
+use datafusion::functions_nested::expr_fn::{array_compact, array_distinct, cardinality};
+use datafusion::logical_expr::utils::{conjunction, find_aggregate_exprs};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, grouping_set, ident, lit, when,
+};
+
+use super::formulas::Scope;
+use super::levels::Level;
+use super::subtotals::{MARKER, Subtotals};
+use super::{Dressing, Fault, Part, Resolved, Result, fault, spec_of};
+use crate::error::QueryError;
+use crate::functions::vector_element;
+use crate::question::{Asking, CubeQuery, Look};
+use crate::{MAX_SQL_BYTES, session, slicer_rule, sql};
+
+const MAX_LEVELS: usize = 32;
+const MAX_ITEMS: usize = 2_000;
+
+/// A column of an answer.
+#[derive(Clone)]
+struct Output {
+    name: String,
+    look: Look,
+    /// For a measure, it is of aggregates of the table's columns.
+    expr: Expr,
+}
+
+/// Figures, before they are named, ordered and cut.
+struct Figures {
+    levels: Vec<Level>,
+    /// The places of the levels, from the outermost in.
+    nesting: Vec<usize>,
+    /// How many of the outermost every row is grouped by.
+    always: usize,
+    aggregates: Vec<Expr>,
+}
+
+pub(crate) fn plan(
+    state: &SessionState,
+    snapshot: &Arc<Snapshot>,
+    name: &str,
+    asking: Asking,
+    query: &CubeQuery,
+) -> std::result::Result<(LogicalPlan, Dressing), QueryError> {
+    let spec = spec_of(snapshot, name)?;
+    let cube = Resolved::new(state, snapshot, name, &spec)?;
+    check_size(query)?;
+    let (plan, mut dressing) = match asking {
+        Asking::Rows => cube.plan_rows(query)?,
+        Asking::Members => cube.plan_members(query)?,
+        _ => cube.plan_figures(query, cube.outputs(&query.measures)?)?,
+    };
+    let added =
+        spec.slicers.iter().filter_map(|slicer| cube.table.info.schema.position(&slicer.column));
+    let has_rows = cube.table.info.rows > 0;
+    slicer_rule::check(plan.plan(), snapshot, &Vec::from_iter(added.filter(|_| has_rows)))?;
+    if !query.explain {
+        return Ok((plan.build()?, dressing));
+    }
+    (dressing.subtotals, dressing.about.totals, dressing.about.looks) = (None, false, Vec::new());
+    Ok((plan.explain(false, false)?.build()?, dressing))
+}
+
+/// Runs a measure over no rows, which finds the mistakes that planning alone lets through.
+pub(crate) fn check_measure(cube: &Resolved<'_>, name: &str) -> Result<()> {
+    let expr = cube.measure(name)?;
+    let run = || {
+        let figures = Figures::new(cube, Vec::new(), [&expr], false);
+        let plan = figures.plan(cube.scan()?)?.project([figures.restated(&expr)?])?.build()?;
+        let plan = session::plan_alone(cube.state, cube.snapshot, &plan)?;
+        let run = datafusion::physical_plan::collect(plan, cube.state.task_ctx());
+        Ok(futures::executor::block_on(run).map(drop)?)
+    };
+    run().map_err(Fault::of(Part::Measure(name.to_owned())))
+}
+
+pub(super) fn check_size(query: &CubeQuery) -> Result<()> {
+    let lists = || [&query.measures, &query.by, &query.order].into_iter().flatten();
+    let bytes: usize = lists().chain(&query.filter).chain(&query.having).map(String::len).sum();
+    if bytes > MAX_SQL_BYTES
+        || lists().flat_map(|list| items(list)).count() + query.filter.len() > MAX_ITEMS
+    {
+        return Err(fault!(
+            "a question may have {} KiB of text, and name {MAX_ITEMS} things; split it",
+            MAX_SQL_BYTES >> 10
+        ));
+    }
+    Ok(())
+}
+
+/// Cuts a list at the commas that are outside brackets and quotes.
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+    let (mut depth, mut quote) = (0, None);
+    let is_end = move |c: char| {
+        match (quote, c) {
+            (Some(open), _) => quote = (open != c).then_some(open),
+            (None, '\'' | '"') => quote = Some(c),
+            (None, '(' | '[') => depth += 1,
+            (None, ')' | ']') => depth -= 1,
+            _ => {}
+        }
+        c == ',' && depth == 0 && quote.is_none()
+    };
+    list.split(is_end).map(str::trim).filter(|item| !item.is_empty())
+}
+
+impl Resolved<'_> {
+    fn outputs(&self, typed: &[String]) -> Result<Vec<Output>> {
+        let given = typed.iter().flat_map(|list| items(list)).map(|item| self.output(item));
+        let mut outputs = given.collect::<Result<Vec<_>>>()?;
+        if outputs.is_empty() {
+            outputs = self
+                .measures()
+                .iter()
+                .map(|measure| self.output(&measure.name))
+                .collect::<Result<_>>()?;
+            outputs.retain(|output| {
+                output.expr.get_type(&self.columns).is_ok_and(|own| !own.is_nested())
+            });
+        }
+        Ok(outputs)
+    }
+
+    /// A measure by its name or title, or SQL with perhaps a name after it.
+    fn output(&self, typed: &str) -> Result<Output> {
+        let all = self.measures();
+        let named = all.iter().find(|measure| measure.name == typed.to_lowercase());
+        if let Some(measure) =
+            named.or(all.iter().find(|measure| measure.title.as_deref() == Some(typed)))
+        {
+            let look = look(measure.title.as_ref().unwrap_or(&measure.name), &measure.format);
+            return Ok(Output {
+                name: measure.name.clone(),
+                look,
+                expr: self.measure(&measure.name)?,
+            });
+        }
+        let (parsed, alias) = sql::parse_named_expression(typed)?;
+        let name = alias.unwrap_or(typed.to_owned());
+        Ok(Output { look: look(&name, &None), name, expr: self.plan(parsed, Scope::Group)? })
+    }
+
+    fn filtered(&self, conditions: Vec<Expr>) -> Result<LogicalPlanBuilder> {
+        Ok(conjunction(conditions)
+            .into_iter()
+            .try_fold(self.scan()?, LogicalPlanBuilder::filter)?)
+    }
+
+    fn plan_members(&self, query: &CubeQuery) -> Result<(LogicalPlanBuilder, Dressing)> {
+        if self.levels(&query.by)?.is_empty() {
+            return Err(fault!("name the level whose members are wanted"));
+        }
+        self.plan_figures(
+            query,
+            vec![Output {
+                name: "count".into(),
+                look: look("count", &None),
+                expr: count_all().unalias(),
+            }],
+        )
+    }
+
+    fn plan_figures(
+        &self,
+        query: &CubeQuery,
+        measures: Vec<Output>,
+    ) -> Result<(LogicalPlanBuilder, Dressing)> {
+        let levels = self.levels(&query.by)?;
+        levels.iter().try_for_each(Level::check_groups)?;
+        if levels.len() > MAX_LEVELS {
+            return Err(fault!(
+                "a query may have {MAX_LEVELS} levels; ask for the rows themselves"
+            ));
+        }
+        let (conditions, mut dressing) = self.rows_wanted(&query.filter, &levels)?;
+        let having = query.having.iter().find(|text| !text.trim().is_empty());
+        let having = having.map(|text| self.condition(text, Scope::Group)).transpose()?;
+        let mut order = Vec::new();
+        for (typed, ascending) in query.order.iter().flat_map(|list| items(list)).map(direction) {
+            let level = self
+                .level(typed)
+                .ok()
+                .and_then(|level| levels.iter().position(|own| own.name == level.name));
+            let expr = match (level, measures.iter().find(|measure| measure.name == typed)) {
+                (Some(place), _) => level_column(place),
+                (_, Some(measure)) => measure.expr.clone(),
+                _ => self.output(typed)?.expr,
+            };
+            if expr.get_type(&self.columns).is_ok_and(|own| own.is_nested()) {
+                return Err(fault!(
+                    "{} is a vector; order by a number, such as its VaR",
+                    quoted(typed)
+                ));
+            }
+            order.push((expr, ascending));
+        }
+
+        let all = measures
+            .iter()
+            .map(|measure| &measure.expr)
+            .chain(&having)
+            .chain(order.iter().map(|(expr, _)| expr));
+        let figures = Figures::new(self, levels, all, query.totals);
+        let mut kept = having.as_ref().map(|having| figures.restated(having)).transpose()?;
+        if let (Some(text), Some(last)) = (&query.search, figures.levels.len().checked_sub(1)) {
+            let found =
+                contains(lower(cast(level_column(last), DataType::Utf8)), lit(text.to_lowercase()));
+            kept = conjunction(kept.into_iter().chain([found]));
+        }
+        let order = order
+            .iter()
+            .map(|(expr, ascending)| Ok(figures.restated(expr)?.sort(*ascending, false)));
+        let by_levels =
+            figures.nesting.iter().map(|&place| Ok(level_column(place).sort(true, false)));
+        let order = order.chain(by_levels).collect::<Result<Vec<_>>>()?;
+
+        let mut outputs = Vec::new();
+        for (place, level) in figures.levels.iter().enumerate() {
+            let from_inside =
+                figures.nesting.iter().rev().position(|&own| own == place).map(|at| at + 1);
+            let look = Look { totalled_from: from_inside, ..look(&level.title, &level.format) };
+            outputs.push(Output { name: level.name.clone(), look, expr: level_column(place) });
+        }
+        for measure in measures {
+            outputs.push(Output { expr: figures.restated(&measure.expr)?, ..measure });
+        }
+        let mut plan = figures.plan(self.filtered(conditions)?)?;
+        if !query.totals {
+            plan = kept.into_iter().try_fold(plan, LogicalPlanBuilder::filter)?;
+            return finish(plan, order, query.limit, outputs, dressing);
+        }
+        let hidden = [(MARKER, ident(MARKER)), ("_kept", kept.unwrap_or(lit(true)))];
+        outputs.extend(hidden.map(|(name, expr)| Output {
+            name: name.to_owned(),
+            look: Look::default(),
+            expr,
+        }));
+        dressing.subtotals = Some(Subtotals { nesting: figures.nesting, limit: query.limit });
+        dressing.about.totals = true;
+        finish(plan, order, None, outputs, dressing)
+    }
+
+    fn plan_rows(&self, query: &CubeQuery) -> Result<(LogicalPlanBuilder, Dressing)> {
+        let mut levels = self.levels(&query.by)?;
+        if levels.is_empty() {
+            levels = self
+                .level_names(false)
+                .iter()
+                .map(|name| self.level(name))
+                .collect::<Result<_>>()?;
+        }
+        let (conditions, dressing) = self.rows_wanted(&query.filter, &[])?;
+        let order = query.order.iter().flat_map(|list| items(list)).map(direction).map(
+            |(typed, ascending)| {
+                Ok(self.plan(sql::parse_expression(typed)?, Scope::Row)?.sort(ascending, false))
+            },
+        );
+        let output = |level: Level| Output {
+            look: look(&level.title, &level.format),
+            name: level.name,
+            expr: level.expr,
+        };
+        let outputs = levels.into_iter().map(output).collect();
+        finish(
+            self.filtered(conditions)?,
+            order.collect::<Result<_>>()?,
+            query.limit,
+            outputs,
+            dressing,
+        )
+    }
+}
+
+impl Figures {
+    /// Vectors are never totalled across a slicer, so those levels then go outermost.
+    fn new<'e>(
+        cube: &Resolved<'_>,
+        levels: Vec<Level>,
+        measures: impl IntoIterator<Item = &'e Expr>,
+        totals: bool,
+    ) -> Self {
+        let aggregates = find_aggregate_exprs(measures);
+        let is_vector = |expr: &Expr| {
+            expr.get_type(&cube.columns).is_ok_and(|own| vector_element(&own).is_some())
+        };
+        let slicers: Vec<_> = cube.slicers().iter().map(|slicer| ident(&slicer.column)).collect();
+        let is_kept = |place: &usize| {
+            totals && aggregates.iter().any(is_vector) && slicers.contains(&levels[*place].expr)
+        };
+        let (kept, rest): (Vec<_>, Vec<_>) = (0..levels.len()).partition(is_kept);
+        let always = if totals { kept.len() } else { levels.len() };
+        Self { levels, nesting: [kept, rest].concat(), always, aggregates }
+    }
+
+    /// An expression of aggregates, as one of the columns of [`Self::plan`].
+    fn restated(&self, expr: &Expr) -> Result<Expr> {
+        let replace = |node: Expr| {
+            let place = self.aggregates.iter().position(|aggregate| *aggregate == node);
+            Ok(place
+                .map_or(Transformed::no(node), |place| Transformed::yes(aggregate_column(place))))
+        };
+        Ok(expr.clone().transform_down(replace).data()?)
+    }
+
+    /// A column for each level and aggregate, and the marker. A row counts under each of its tags
+    /// but only once in a total over them, so such a total needs an aggregate of its own.
+    fn plan(&self, rows: LogicalPlanBuilder) -> Result<LogicalPlanBuilder> {
+        let is_list = |depth: usize| self.levels[self.nesting[depth - 1]].data_type.is_list();
+        let depths: Vec<usize> = (self.always..=self.levels.len()).collect();
+        let mut parts = depths
+            .chunk_by(|_, &deeper| !is_list(deeper))
+            .map(|depths| self.part(rows.clone(), depths));
+        let first = parts.next().expect("there is a depth")?;
+        parts.try_fold(first, |all, part| Ok(all.union(part?.build()?)?))
+    }
+
+    /// The rows that are grouped by each of these numbers of levels.
+    fn part(&self, rows: LogicalPlanBuilder, depths: &[usize]) -> Result<LogicalPlanBuilder> {
+        let used = &self.nesting[..depths[depths.len() - 1]];
+        let read: BTreeSet<&Column> = self.aggregates.iter().flat_map(Expr::column_refs).collect();
+        let mut columns: Vec<Expr> = read.into_iter().cloned().map(Expr::Column).collect();
+        let is_list = |place: &&usize| self.levels[**place].data_type.is_list();
+        for place in used {
+            let mut expr = self.levels[*place].expr.clone();
+            if is_list(&place) {
+                let tags = array_distinct(array_compact(expr));
+                expr = when(cardinality(tags.clone()).gt(lit(0_u64)), tags).end()?;
+            }
+            columns.push(expr.alias(format!("_level{place}")));
+        }
+        let mut plan = if used.is_empty() { rows } else { rows.project(columns)? };
+        for place in used.iter().filter(is_list) {
+            plan = plan.unnest_column(Column::from_name(format!("_level{place}")))?;
+        }
+
+        let keys =
+            |depth: &usize| Vec::from_iter(used[..*depth].iter().map(|&place| level_column(place)));
+        let sets = if let [only] = depths {
+            keys(only)
+        } else {
+            vec![grouping_set(depths.iter().map(keys).collect())]
+        };
+        let aggregates = self
+            .aggregates
+            .iter()
+            .enumerate()
+            .map(|(place, call)| call.clone().alias(format!("_sum{place}")));
+        let optional = &used[depths[0]..];
+        let groupings = optional
+            .iter()
+            .map(|&place| grouping(level_column(place)).alias(format!("_out{place}")));
+        // An aggregate needs something to work out, even if no measure does.
+        let filler = self.aggregates.is_empty().then(count_all);
+        plan = plan.aggregate(sets, aggregates.chain(groupings).chain(filler))?;
+
+        let mut columns = Vec::new();
+        for (place, level) in self.levels.iter().enumerate() {
+            let member = if let DataType::List(item) = &level.data_type {
+                item.data_type()
+            } else {
+                &level.data_type
+            };
+            let null = lit(ScalarValue::try_from(member)?).alias(format!("_level{place}"));
+            columns.push(if used.contains(&place) { level_column(place) } else { null });
+        }
+        columns.extend((0..self.aggregates.len()).map(aggregate_column));
+        let left_out =
+            optional.iter().map(|place| cast(ident(format!("_out{place}")), DataType::Int64));
+        columns.push(
+            left_out
+                .fold(lit((self.levels.len() - used.len()) as i64), |sum, out| sum + out)
+                .alias(MARKER),
+        );
+        Ok(plan.project(columns)?)
+    }
+}
+
+fn finish(
+    mut plan: LogicalPlanBuilder,
+    order: Vec<datafusion::logical_expr::SortExpr>,
+    limit: Option<usize>,
+    outputs: Vec<Output>,
+    mut dressing: Dressing,
+) -> Result<(LogicalPlanBuilder, Dressing)> {
+    let mut names = BTreeSet::new();
+    if let Some(twice) = outputs.iter().find(|output| !names.insert(&output.name)) {
+        let example = column_name(&twice.name);
+        return Err(fault!(
+            "two columns would be named {}; leave one out, or write `{example} AS other`",
+            quoted(&twice.name)
+        ));
+    }
+    if outputs.is_empty() {
+        return Err(fault!("all of the cube's measures are vectors; name the one that is wanted"));
+    }
+    if !order.is_empty() {
+        plan = plan.sort(order)?;
+    }
+    if let Some(limit) = limit {
+        plan = plan.limit(0, Some(limit.min(i64::MAX as usize)))?;
+    }
+    dressing.about.looks = outputs.iter().map(|output| output.look.clone()).collect();
+    Ok((plan.project(outputs.into_iter().map(|output| output.expr.alias(output.name)))?, dressing))
+}
+
+fn look(title: &str, format: &Option<String>) -> Look {
+    Look {
+        title: title.to_owned(),
+        format: format.as_ref().and_then(|text| text.parse().ok()),
+        totalled_from: None,
+    }
+}
+
+/// What to order by, and whether it ascends.
+fn direction(typed: &str) -> (&str, bool) {
+    let (rest, word) = typed.rsplit_once([' ', ':']).unwrap_or((typed, ""));
+    match (&*word.to_lowercase(), typed.strip_prefix('-')) {
+        ("asc", _) => (rest.trim(), true),
+        ("desc", _) => (rest.trim(), false),
+        (_, Some(name)) if !name.contains([' ', '+', '-']) => (name, false),
+        _ => (typed, true),
+    }
+}
+
+/// No column of a table starts with `_`.
+fn level_column(place: usize) -> Expr {
+    ident(format!("_level{place}"))
+}
+
+fn aggregate_column(place: usize) -> Expr {
+    ident(format!("_sum{place}"))
+}

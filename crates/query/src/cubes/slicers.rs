@@ -1,0 +1,172 @@
+//! The rows that a question is of: its filter, and a value for each slicer that it leaves open.
+
+use std::collections::HashSet;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, Scalar};
+use arrow::compute::kernels::cmp::eq;
+use arrow::compute::{SortOptions, and, filter, sort_to_indices};
+use arrow::util::display::array_value_to_string;
+use cellcube_cube::model::SlicerSpec;
+use cellcube_cube::scan::{Scan, facets};
+use cellcube_cube::{ColumnType, quoted, suggestion};
+use datafusion::common::{DataFusionError, ScalarValue};
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, ident, lit};
+
+use super::formulas::Scope;
+use super::levels::{Level, is_lookup};
+use super::{Dressing, Resolved, Result, fault};
+use crate::plan::TableExpr;
+use crate::session;
+
+impl Resolved<'_> {
+    /// The table's, and then those that the model adds.
+    pub fn slicers(&self) -> Vec<SlicerSpec> {
+        let schema = &self.table.info.schema;
+        let given =
+            |name: &str| self.spec.slicers.iter().find(|slicer| slicer.column == name).cloned();
+        let own = |name: &&str| {
+            given(name).unwrap_or(SlicerSpec { column: (*name).to_owned(), default: None })
+        };
+        let names = schema.names(&schema.slicers);
+        let added = self.spec.slicers.iter().filter(|slicer| !names.contains(&&*slicer.column));
+        names.iter().map(own).chain(added.cloned()).collect()
+    }
+
+    pub(super) fn check_slicer(&self, slicer: &SlicerSpec) -> Result<()> {
+        let schema = &self.table.info.schema;
+        let Some(id) = schema.position(&slicer.column) else {
+            let hint =
+                suggestion(&slicer.column, schema.columns.iter().map(|column| &*column.name));
+            return Err(fault!(
+                "`{}` has no column {}; {hint}",
+                schema.name,
+                quoted(&slicer.column)
+            ));
+        };
+        let kind = schema.columns[id].kind;
+        if kind.is_nested() || kind == ColumnType::Float {
+            return Err(fault!("`{}` is of type {kind}, and so cannot be a slicer", slicer.column));
+        }
+        self.given_default(slicer, id).map(drop)
+    }
+
+    fn given_default(&self, slicer: &SlicerSpec, id: usize) -> Result<Option<ScalarValue>> {
+        let kind = self.table.info.schema.columns[id].kind;
+        let read = |text: &String| {
+            let misfit = |_| {
+                fault!(
+                    "{} is not a value of `{}`, which is of type {kind}",
+                    quoted(text),
+                    slicer.column
+                )
+            };
+            ScalarValue::try_from_string(text.clone(), &kind.arrow()).map_err(misfit)
+        };
+        slicer.default.as_ref().map(read).transpose()
+    }
+
+    /// The conditions on rows, and the start of the dressing. A slicer that `by` or the filter
+    /// names is left to them. Defaults are chosen with no regard to the filter, dates first, and
+    /// each among the rows that those before it leave.
+    pub(super) fn rows_wanted(
+        &self,
+        typed: &[String],
+        by: &[Level],
+    ) -> Result<(Vec<Expr>, Dressing)> {
+        let typed = typed.iter().filter(|text| !text.trim().is_empty());
+        let given =
+            typed.map(|text| self.condition(text, Scope::Row)).collect::<Result<Vec<_>>>()?;
+        let mut named = HashSet::new();
+        given
+            .iter()
+            .chain(by.iter().map(|level| &level.expr))
+            .for_each(|expr| own_columns(expr, &mut named));
+
+        let schema = &self.table.info.schema;
+        let mut dressing = Dressing::default();
+        dressing.read.extend(self.spec.joins.iter().map(|join| join.table.clone()));
+        let open = self.slicers().into_iter().filter(|slicer| !named.contains(&slicer.column));
+        let mut open: Vec<_> =
+            open.filter_map(|slicer| Some((schema.position(&slicer.column)?, slicer))).collect();
+        open.sort_by_key(|(id, slicer)| {
+            (slicer.default.is_none(), !schema.columns[*id].kind.arrow().is_temporal())
+        });
+        let mut chosen: Vec<(usize, ScalarValue)> = Vec::new();
+        for (id, slicer) in open {
+            let value = match self.given_default(&slicer, id)? {
+                Some(value) => Some(value),
+                None if schema.slicers.contains(&id) => {
+                    greatest(&self.values_in_slices(id, &chosen)?)?
+                }
+                None => {
+                    dressing.read.push(schema.name.clone());
+                    greatest(&self.values_in_rows(id, &chosen)?)?
+                }
+            };
+            if let Some(value) = value {
+                let shown =
+                    array_value_to_string(&value.to_array()?, 0).map_err(DataFusionError::from)?;
+                dressing.about.slicers.push((slicer.column, shown));
+                chosen.push((id, value));
+            }
+        }
+        let given = given.into_iter().flat_map(split_conjunction_owned);
+        Ok((self.equalities(&chosen).chain(given).collect(), dressing))
+    }
+
+    fn equalities(&self, chosen: &[(usize, ScalarValue)]) -> impl Iterator<Item = Expr> {
+        chosen.iter().map(|(id, value)| {
+            ident(&self.table.info.schema.columns[*id].name).eq(lit(value.clone()))
+        })
+    }
+
+    fn values_in_slices(&self, id: usize, chosen: &[(usize, ScalarValue)]) -> Result<ArrayRef> {
+        let (all, ids) = (self.table.info.slicer_values()?, &self.table.info.schema.slicers);
+        let of = |id: &usize| ids.iter().position(|own| own == id).map(|place| &all[place]);
+        let narrowed = || {
+            let mut wanted = BooleanArray::from(vec![true; all[0].len()]);
+            for (values, value) in chosen.iter().filter_map(|(id, value)| Some((of(id)?, value))) {
+                wanted = and(&wanted, &eq(values, &Scalar::new(value.to_array()?))?)?;
+            }
+            Ok::<_, DataFusionError>(filter(of(&id).expect("it is a slicer"), &wanted)?)
+        };
+        Ok(narrowed()?)
+    }
+
+    fn values_in_rows(&self, id: usize, chosen: &[(usize, ScalarValue)]) -> Result<ArrayRef> {
+        let column = &self.table.info.schema.columns[id];
+        let attribute = (self.compile(ident(&column.name))?, column.kind.arrow());
+        let found = facets(&self.start_scan(self.equalities(chosen))?, &[attribute])?.pop();
+        Ok(found.map_or_else(
+            || arrow::array::new_empty_array(&column.kind.arrow()),
+            |facet| facet.values,
+        ))
+    }
+
+    pub(super) fn start_scan(&self, conditions: impl Iterator<Item = Expr>) -> Result<Scan> {
+        let conditions = conditions.map(|condition| self.compile(condition));
+        Ok(Scan::new(self.table, &conditions.collect::<Result<Vec<_>>>()?)?)
+    }
+
+    pub(super) fn compile(&self, expr: Expr) -> Result<cellcube_cube::scan::Expr> {
+        let physical = session::row_expr(self.state, expr, &self.columns)?;
+        Ok(TableExpr::compile(&physical, self.columns.as_arrow())?)
+    }
+}
+
+/// The columns that an expression names itself, and not only so as to look up a joined row.
+pub(super) fn own_columns(expr: &Expr, found: &mut HashSet<String>) {
+    use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+    let _ = expr.apply(|node| {
+        found.extend(node.try_as_col().map(|column| column.name.clone()));
+        Ok(if is_lookup(node) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
+    });
+}
+
+fn greatest(values: &ArrayRef) -> Result<Option<ScalarValue>> {
+    let downwards = SortOptions { descending: true, nulls_first: false };
+    let first = sort_to_indices(values, Some(downwards), Some(1)).map_err(DataFusionError::from)?;
+    let first = first.values().first().map(|&row| row as usize).filter(|&row| values.is_valid(row));
+    Ok(first.map(|row| ScalarValue::try_from_array(values, row)).transpose()?)
+}

@@ -1,0 +1,117 @@
+//! DataFusion, set up for the cube, and then for one query.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cellcube_cube::{Snapshot, Table};
+use datafusion::common::tree_node::{TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::SessionConfig;
+
+use crate::context::Context;
+use crate::guards::DatesAreNotNumbers;
+use crate::plan::{IntoCube, Physical};
+use crate::{aggregates, catalog, functions};
+
+/// DataFusion counts a batch in rows. With long vectors it is given fewer, to hold about this many
+/// elements of each column.
+const BATCH_ELEMENTS: usize = 4 << 20;
+
+pub(crate) fn new(into_cube: bool) -> SessionState {
+    // One partition: the cube spreads its own work over the cores and merges it in a fixed order.
+    // DataFusion's partitions merge as they finish, which would vary the last digits of a sum.
+    let mut config = SessionConfig::new()
+        .with_target_partitions(1)
+        .with_information_schema(true)
+        .with_default_catalog_and_schema(catalog::CATALOG, catalog::SCHEMA);
+    config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+    let no_files = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+    let environment = RuntimeEnvBuilder::new().with_disk_manager_builder(no_files).build_arc();
+
+    // That rule would group vectors by the distinct column first, and so copy them all.
+    let mut logical_rules = Optimizer::new().rules;
+    logical_rules.retain(|rule| rule.name() != "single_distinct_aggregation_to_group_by");
+    let mut physical_rules = PhysicalOptimizer::new().rules;
+    if into_cube {
+        physical_rules.insert(0, Arc::new(IntoCube));
+    }
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(environment.expect("it has nothing to open"))
+        .with_default_features()
+        .with_optimizer_rules(logical_rules)
+        .with_physical_optimizer_rules(physical_rules);
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(functions::Operators));
+
+    let mut state = builder.build();
+    state
+        .register_function_rewrite(Arc::new(DatesAreNotNumbers))
+        .expect("a session takes any rewrite");
+    for function in functions::all(&state) {
+        state.register_udf(Arc::new(function)).expect("a session takes any function");
+    }
+    for aggregate in aggregates::all(&state) {
+        state.register_udaf(Arc::new(aggregate)).expect("a session takes any aggregate");
+    }
+    state
+}
+
+/// The state in which one query is planned and run.
+pub(crate) fn of_query(base: &SessionState, context: Context) -> SessionState {
+    let mut state = base.clone();
+    state.mark_start_execution();
+    let longest = context.snapshot.loaded.values().map(|table| table.info.longest_vector()).max();
+    let rows = (BATCH_ELEMENTS / longest.unwrap_or(0).max(1)).clamp(1, 8192);
+    *state.config_mut() =
+        state.config().clone().with_batch_size(rows).with_extension(Arc::new(context));
+    state
+}
+
+/// A snapshot in which every table is there and has no rows, to check a plan against.
+pub(crate) fn hollow(snapshot: &Snapshot) -> Snapshot {
+    let mut hollow = snapshot.clone();
+    let empty = |(name, info): (&String, &cellcube_cube::TableInfo)| {
+        (name.clone(), Arc::new(Table::empty(info.clone())))
+    };
+    hollow.loaded = snapshot.tables.iter().map(empty).collect();
+    hollow
+}
+
+/// Plans with no cache and no rollup. The caller may block.
+pub(crate) fn plan_alone(
+    base: &SessionState,
+    snapshot: &Arc<Snapshot>,
+    plan: &LogicalPlan,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let (snapshot, config) = (snapshot.clone(), base.config_options().clone());
+    let context = Context {
+        snapshot,
+        config,
+        partials: None,
+        rollups: HashMap::new(),
+        builds_rollups: false,
+    };
+    futures::executor::block_on(of_query(base, context).create_physical_plan(plan))
+}
+
+/// An expression of one row, checked and simplified as it would be within a plan.
+pub(crate) fn row_expr(state: &SessionState, expr: Expr, columns: &DFSchema) -> Result<Physical> {
+    let guard = |expr| DatesAreNotNumbers.rewrite(expr, columns, state.config_options());
+    let expr = expr.transform_up(guard).data()?;
+    let context = SimplifyContext::builder()
+        .with_schema(Arc::new(columns.clone()))
+        .with_config_options(state.config_options().clone())
+        .with_current_time();
+    let simplifier = ExprSimplifier::new(context.build());
+    state.create_physical_expr(simplifier.simplify(simplifier.coerce(expr, columns)?)?, columns)
+}

@@ -1,0 +1,104 @@
+//! Lets small loads that wait for the disk share one transaction, each with its own commit.
+//!
+//! A load is settled against the store as it stands, and cannot see those before it in its own
+//! transaction. So only loads that cannot affect each other may share one: each adds cells and
+//! nothing else, and since it was settled there has been no commit but such ones, of other keys.
+
+use std::collections::HashMap;
+
+use parking_lot::{FairMutex, Mutex};
+
+use crate::backend::{Durability, Result, Transaction, Versions};
+use crate::batch::{Batch, Settlement};
+use crate::cell::{AddedId, BatchId, NewCell, RowKey};
+use crate::commit::{COMMIT_COLUMN, Commit};
+use crate::put::MAX_REF_KEY;
+use crate::store::Store;
+
+/// With more keys than this to remember it starts afresh, and a few loads commit alone.
+const REMEMBERED_KEYS: usize = 100_000;
+
+pub(crate) struct Proposal {
+    pub batch: BatchId,
+    pub cells: Vec<NewCell>,
+    pub commit: Commit,
+    /// Home's position when it was settled.
+    pub seen: AddedId,
+}
+
+/// The commit, or else the cells back.
+pub(crate) type Verdict = Result<std::result::Result<Commit, Vec<NewCell>>>;
+
+#[derive(Default)]
+pub(crate) struct Sharing {
+    waiting: Mutex<Vec<Proposal>>,
+    /// Whoever holds it writes for all who wait. They take it in turn, and find their verdicts.
+    turn: FairMutex<(HashMap<BatchId, Verdict>, Option<Streak>)>,
+}
+
+/// The latest commits, where all of them were made here.
+struct Streak {
+    after: AddedId,
+    last: AddedId,
+    /// The last of them that wrote each key.
+    keys: HashMap<RowKey, AddedId>,
+}
+
+impl Store {
+    pub(crate) fn propose(&self, proposal: Proposal) -> Verdict {
+        let own = proposal.batch;
+        self.sharing.waiting.lock().push(proposal);
+        let (verdicts, streak) = &mut *self.sharing.turn.lock();
+        if !verdicts.contains_key(&own) {
+            let mut batches = vec![own];
+            match self.write_waiting(streak.take(), &mut batches) {
+                Ok((all, longer)) => {
+                    verdicts.extend(batches.into_iter().zip(all));
+                    *streak = Some(longer);
+                    self.signal.raise();
+                }
+                Err(error) => {
+                    self.sharing.waiting.lock().retain(|waiting| waiting.batch != own);
+                    verdicts.extend(batches.into_iter().map(|batch| (batch, Err(error.clone()))));
+                }
+            }
+        }
+        verdicts.remove(&own).expect("it has been written")
+    }
+
+    /// Puts in `batches` those that it has taken on.
+    fn write_waiting(
+        &self,
+        streak: Option<Streak>,
+        batches: &mut Vec<BatchId>,
+    ) -> Result<(Vec<Verdict>, Streak)> {
+        let mut home = self.home().begin(Durability::Durable)?;
+        let proposals = std::mem::take(&mut *self.sharing.waiting.lock());
+        *batches = proposals.iter().map(|proposal| proposal.batch).collect();
+        let last = last_commit(&*home)?;
+        let unbroken =
+            streak.filter(|streak| streak.last == last && streak.keys.len() < REMEMBERED_KEYS);
+        let mut streak = unbroken.unwrap_or(Streak { after: last, last, keys: HashMap::new() });
+        let mut verdicts = Vec::new();
+        for Proposal { batch, cells, commit, seen } in proposals {
+            let keys: Vec<RowKey> = cells.iter().map(|cell| cell.row_key).collect();
+            if seen < streak.after || keys.iter().any(|key| streak.keys.get(key) > Some(&seen)) {
+                verdicts.push(Ok(Err(cells)));
+                continue;
+            }
+            let settlement = Settlement { commit, cells, catalog: Vec::new() };
+            let commit = Batch::with_id(self, batch).record(&mut *home, settlement)?;
+            streak.last = commit.version.commit_number();
+            streak.keys.extend(keys.into_iter().map(|key| (key, streak.last)));
+            verdicts.push(Ok(Ok(commit)));
+        }
+        home.commit().map(|()| (verdicts, streak))
+    }
+}
+
+fn last_commit(home: &dyn Transaction) -> Result<AddedId> {
+    let ref_keys = 0..=MAX_REF_KEY;
+    let commits =
+        Versions { row_key: RowKey::nil(), column: COMMIT_COLUMN, ref_keys, descending: true };
+    Ok(home.first_version(&commits)?.map(|key| key.added_id).unwrap_or_default())
+}
