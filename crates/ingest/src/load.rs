@@ -20,7 +20,8 @@ use crate::{LoadError, LoadOptions, Result};
 
 /// Batches of rows that may wait between the thread that reads and the one that writes.
 const QUEUED_BATCHES: usize = 8;
-/// A load of up to this much is worth neither a second thread, nor clearing away dead loads for.
+/// A load of up to this much is not worth a second thread. Nor, unless it is of files, does it clear
+/// away dead loads: such bodies come by the thousand.
 const SMALL_BYTES: u64 = 256 << 10;
 /// A commit keeps the names of this many of its files.
 const LOGGED_FILES: usize = 3;
@@ -86,6 +87,9 @@ pub fn load(
     };
 
     let all_bytes = meter.sizes.iter().sum();
+    if all_bytes > SMALL_BYTES || !write_options.files.is_empty() {
+        cube.store().sweep().map_err(CubeError::from)?;
+    }
     let mut writer = TableWriter::new(cube, target, plan.schema.clone(), write_options);
     let mut watch = Watch::default();
     let mut read = |write: &mut dyn FnMut(Rows) -> Result<()>| {
@@ -98,7 +102,6 @@ pub fn load(
     if all_bytes <= SMALL_BYTES {
         read(&mut |rows| Ok(writer.write(rows)?))?;
     } else {
-        cube.store().sweep().map_err(CubeError::from)?;
         std::thread::scope(|scope| {
             let (sender, receiver) = mpsc::sync_channel(QUEUED_BATCHES);
             scope.spawn(move || {

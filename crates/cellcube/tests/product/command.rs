@@ -9,7 +9,7 @@ use crate::workspace::Workspace;
 fn the_demo_is_the_same_every_time_and_doubles_nothing() {
     let (space, demo) = (Workspace::new(), "demo --no-serve --trades 100");
     let (first, _) = space.run(demo);
-    assert!(first.contains("whole bank") && first.contains("var_99"), "{first}");
+    assert!(first.contains("Total") && first.contains("VaR 99%"), "{first}");
     assert_eq!(space.run(demo).0, first);
     space.run("demo --no-serve --trades 150");
     assert_eq!(space.run(demo).0, first);
@@ -18,15 +18,18 @@ fn the_demo_is_the_same_every_time_and_doubles_nothing() {
     let newest = space.rows("SELECT label FROM scenarios('trades', 'pnl') WHERE position = 500");
     assert_eq!(newest, "2026-02-26 / 2026-02-27");
 
+    let (shop, _) = space.run("demo --shop --no-serve --orders 3000");
+    assert!(shop.contains("3,000") && space.run(demo).0 == first, "{shop}");
+    let suggestions = first.lines().chain(shop.lines());
     let suggestions =
-        first.lines().filter_map(|line| line.trim().strip_prefix(env!("CARGO_BIN_EXE_cellcube")));
-    assert_eq!(suggestions.filter(|line| !space.run(line).0.is_empty()).count(), 4);
+        suggestions.filter_map(|line| line.trim().strip_prefix(env!("CARGO_BIN_EXE_cellcube")));
+    assert_eq!(suggestions.filter(|line| space.run(line).0.lines().count() > 3).count(), 8);
 }
 
 #[test]
 fn the_demo_never_touches_a_users_table() {
     let space = Workspace::new();
-    space.file("in.csv", "book,desk,region\nMine,FX,EMEA\n").run("load books in.csv --key book");
+    space.file("in.csv", "book,region\nMine,EMEA\n").run("load books in.csv --key book");
     space.fails("demo --no-serve --trades 10", &["`books`", "--store"]);
     assert_eq!(
         space

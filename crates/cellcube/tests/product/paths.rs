@@ -20,7 +20,7 @@ use crate::sql::{Session, rows_of};
 const MODEL: &str = r#"
 [cubes.c]
 table = "t"
-joins = [{ table = "books", on = { book = "book" } }]
+joins = [{ table = "books", on = { book = "name" } }]
 rollups = [["book", "n"], ["desk", "attrs.colour", "seen.month"], []]
 
 [cubes.c.measures]
@@ -136,7 +136,7 @@ fn any_query() -> impl Strategy<Value = String> {
     (parts, any::<bool>(), select(&["JOIN", "LEFT JOIN"])).prop_map(
         |((keys, measures, condition), totals, join)| {
             let from = if keys.contains(&"desk") {
-                format!("t {join} books USING (book)")
+                format!("t {join} books ON book = name")
             } else {
                 "t".to_owned()
             };
@@ -160,11 +160,11 @@ fn load(session: &Session, table: &str, lines: impl Iterator<Item = Value>, opti
 
 fn furnished(keyed: bool) -> (Session, LoadOptions) {
     let (session, mut options) = (Session::new(1), LoadOptions::default());
-    options.key = vec!["book".into()];
+    options.key = vec!["name".into()];
     load(
         &session,
         "books",
-        ["a", "b", "c"].iter().map(|book| json!({"book": book, "desk": "d0"})),
+        ["a", "b", "c"].iter().map(|book| json!({"name": book, "desk": "d0"})),
         &options,
     );
     (options.key, options.slicers) =
@@ -205,7 +205,7 @@ fn take(session: &Session, mut options: LoadOptions, step: Step) {
             load(
                 session,
                 "books",
-                [json!({"book": book, "desk": format!("d{desk}")})].into_iter(),
+                [json!({"name": book, "desk": format!("d{desk}")})].into_iter(),
                 &LoadOptions::default(),
             );
         }
@@ -245,7 +245,7 @@ fn check_cube(session: &Session, condition: &str, at: &Option<String>) {
     let mut query = CubeQuery::default();
     (query.measures, query.by) = (vec!["total,count(*)".into()], vec!["desk".into()]);
     (query.filter, query.totals) = (vec![condition.clone()], true);
-    let from = format!("FROM t LEFT JOIN books USING (book) WHERE {condition}");
+    let from = format!("FROM t LEFT JOIN books ON book = name WHERE {condition}");
     let plain = |sql: String| {
         sorted(session, &Question::Sql(sql), Options { at: at.clone(), ..Options::default() }, true)
     };

@@ -285,6 +285,14 @@ impl ScalarUDFImpl for VectorFunction {
         let number = |row| vector(row).map_or(Ok(None), |vector| self.number(call, vector, row));
         let numbers: Vec<_> =
             (0..arguments.rows).map(number).collect::<Outcome<_>>().map_err(external)?;
+        // A mistake such as a confidence of 99 is named even where there is no vector.
+        if matches!(self.kind, Kind::Quantile | Kind::ValueAtRisk | Kind::Shortfall)
+            && numbers.first() == Some(&None)
+            && call.constant
+            && parameters.iter().all(|parameter| parameter.array.logical_null_count() == 0)
+        {
+            self.number(call, Vector::F64(&[0.0]), 0).map_err(external)?;
+        }
         let whole = |number| if let Some(Number::Int(whole)) = number { Some(whole) } else { None };
         let array: ArrayRef = match result_type {
             DataType::Int64 => Arc::new(Int64Array::from_iter(numbers.into_iter().map(whole))),

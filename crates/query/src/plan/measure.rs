@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_empty_array};
+use arrow::array::{ArrayRef, BooleanArray, new_empty_array};
 use arrow::datatypes::{DataType, Schema};
 use cellcube_cube::CubeError;
 use cellcube_cube::scan::{Accumulated, Accumulator, Aggregate, Aggregation, VectorMeasure};
@@ -155,8 +155,11 @@ impl Accumulator for Running {
         groups: &[usize],
         count: usize,
     ) -> Result<(), CubeError> {
+        // Until it has been given a filter, DataFusion takes every group to have had a row. This one
+        // is given first, so that the minimum of no rows is null, and not the largest number.
+        let filter = arguments.is_empty().then(|| BooleanArray::new_null(0));
         let arguments = if arguments.is_empty() { &self.no_rows } else { arguments };
-        self.states.update_batch(arguments, groups, None, count).map_err(in_expression)
+        self.states.update_batch(arguments, groups, filter.as_ref(), count).map_err(in_expression)
     }
 
     fn merge(

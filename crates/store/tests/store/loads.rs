@@ -172,3 +172,22 @@ fn a_newer_format_is_refused_untouched() {
 fn the_shard_of_a_row_key_is_frozen() {
     assert_eq!([0, 1, u128::MAX].map(|key| Shard::of(RowKey::from_u128(key)).0), [2408, 955, 787]);
 }
+
+#[test]
+fn a_load_shares_a_transaction_only_while_what_it_was_settled_on_holds() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open_or_create(folder.path(), 1).unwrap();
+    let shares = |key, seen: &Version| {
+        let mut batch = store.begin();
+        put(&mut batch, [key], Some(&[key as u8]));
+        let tables = vec![TableChange { batches: vec![batch.id()], ..TableChange::default() }];
+        let shared = batch.try_commit(&Commit { tables, ..Commit::default() }, seen).unwrap();
+        shared.is_some() || commit(batch).map(|_| false).unwrap()
+    };
+    let start = store.version().unwrap();
+    assert!(shares(1, &start) && shares(2, &start));
+    assert!(!shares(1, &start), "its key has been written since");
+    assert!(!shares(3, &start), "another kind of commit has been made since");
+    assert!(shares(4, &store.version().unwrap()));
+    assert_eq!(contents(&store), BTreeMap::from_iter((1..=4).map(|key| (key, vec![key as u8]))));
+}
