@@ -207,8 +207,12 @@ impl Cube {
 
     /// The catalog, caught up with the log.
     pub(crate) fn catalog(&self) -> Result<MutexGuard<'_, Catalog>> {
+        // Read outside the lock, which every load and query takes. Another may get further meanwhile.
+        let version = self.store.version()?;
         let mut catalog = self.catalog.lock();
-        catalog.advance(&self.store, self.store.version()?)?;
+        if catalog.version != version {
+            catalog.advance(&self.store, self.store.version()?)?;
+        }
         Ok(catalog)
     }
 }

@@ -13,6 +13,8 @@ use crate::cube::Snapshot;
 use crate::table::Table;
 
 const UNUSED_FOR: Duration = Duration::from_secs(120);
+/// Counting bytes visits every segment of every table, which is too slow to do for each correction.
+const COUNTED_EVERY: Duration = Duration::from_millis(250);
 const MAX_KEPT: usize = 64;
 /// Past tables may take this much beside the current ones, or as much as those if that is more.
 const LEAST_BYTES: usize = 1 << 30;
@@ -24,6 +26,7 @@ pub(crate) struct Recent {
     current: HashMap<String, Arc<Table>>,
     /// Without rows, by the number of their last commit.
     outlines: Vec<Snapshot>,
+    counted: Option<Instant>,
 }
 
 struct Kept {
@@ -73,7 +76,10 @@ impl Recent {
         }
         let grown = self.tables.len() > before;
         self.tables.retain(|kept| used - kept.used < UNUSED_FOR);
-        if grown {
+        self.tables.drain(..self.tables.len().saturating_sub(MAX_KEPT));
+        if grown && (snapshot.past || self.counted.is_none_or(|then| used - then >= COUNTED_EVERY))
+        {
+            self.counted = Some(used);
             self.trim();
         }
     }
@@ -90,7 +96,7 @@ impl Recent {
         let fits = |kept: &&Kept| {
             room.checked_sub(new_bytes(&kept.table)).map(|left| room = left).is_some()
         };
-        let kept = self.tables.iter().rev().take(MAX_KEPT).take_while(fits).count();
+        let kept = self.tables.iter().rev().take_while(fits).count();
         self.tables.drain(..self.tables.len() - kept);
     }
 }

@@ -18,8 +18,8 @@ use tokio::sync::watch;
 
 use crate::webhook;
 
-/// Short enough that a query finds few corrections left to take in.
-const TABLES_INTERVAL: Duration = Duration::from_millis(25);
+/// Tables follow each write at once, so that a query seldom finds any left to take in.
+const TABLES_INTERVAL: Duration = Duration::from_millis(2);
 const ROLLUPS_INTERVAL: Duration = Duration::from_millis(200);
 /// Cells gather for this long, so that each step of an index takes in many.
 const INDEXES_INTERVAL: Duration = Duration::from_millis(100);
@@ -49,7 +49,8 @@ pub(crate) fn start(engine: &Arc<Engine>) -> (Running, Signals) {
         watch::channel(Some("the tables are being read into memory".to_owned()));
     let (own, mut seen) = (engine.clone(), None);
     running.repeat(cube, "reading tables", move |cube| {
-        let version = cube.version(None);
+        let wait = |seen| cube.store().wait_past(seen, Duration::from_secs(1));
+        let version = seen.as_ref().map_or_else(|| cube.store().version(), wait);
         if seen.is_none() || seen.as_ref() != version.as_ref().ok() {
             let refreshed = own.refresh();
             status.send_replace(refreshed.as_ref().err().map(ToString::to_string));

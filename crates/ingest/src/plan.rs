@@ -200,7 +200,12 @@ impl Plan {
             _ => Ok(Arc::new(NullArray::new(chunk.numbers.len())) as ArrayRef),
         };
         let feeds: Vec<_> = self.feeds(file).collect();
-        let results: Vec<_> = feeds.into_par_iter().enumerate().map(column).collect();
+        let results: Vec<_> = feeds
+            .into_par_iter()
+            .with_min_len(chunk.columns_per_job())
+            .enumerate()
+            .map(column)
+            .collect();
         results.into_iter().collect()
     }
 

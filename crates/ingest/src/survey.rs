@@ -75,7 +75,9 @@ impl File {
         let (mut evidence, mut rows) = (vec![Evidence::default(); used.len()], 0);
         self.chunks(&wanted, progress, |chunk| {
             rows += chunk.numbers.len() as u64;
-            evidence.par_iter_mut().zip(&chunk.columns).for_each(|(evidence, column)| {
+            let columns =
+                evidence.par_iter_mut().zip(&chunk.columns).with_min_len(chunk.columns_per_job());
+            columns.for_each(|(evidence, column)| {
                 for (text, &line) in
                     column.as_string_opt::<i32>().into_iter().flatten().zip(&chunk.numbers)
                 {

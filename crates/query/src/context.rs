@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cellcube_cube::Snapshot;
 use cellcube_cube::scan::PartialCache;
 use datafusion::config::ConfigOptions;
+use datafusion::execution::SessionState;
 
 use crate::rollups::Declared;
 
@@ -19,4 +20,12 @@ pub(crate) struct Context {
     pub rollups: HashMap<String, Vec<Arc<Declared>>>,
     /// Whether it builds a rollup that it could use, as nothing else will.
     pub builds_rollups: bool,
+}
+
+impl Context {
+    /// With no cache and no rollup.
+    pub fn alone(snapshot: Arc<Snapshot>, state: &SessionState) -> Self {
+        let config = state.config_options().clone();
+        Self { snapshot, config, partials: None, rollups: HashMap::new(), builds_rollups: false }
+    }
 }

@@ -9,13 +9,13 @@ use cellcube_cube::{Cube, Snapshot};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
+use futures::executor::block_on;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::context::Context;
 use crate::cubes::{self, Dressing};
 use crate::error::QueryError;
-use crate::plan::blocking;
+use crate::plan::{blocking, line};
 use crate::plan_cache::{PlanCache, Prepared};
 use crate::question::{About, Answer, Asking, Options, Question};
 use crate::rollups::Rollups;
@@ -30,6 +30,8 @@ type Result<T> = std::result::Result<T, QueryError>;
 pub struct Engine {
     cube: Arc<Cube>,
     pub(crate) state: SessionState,
+    /// The same with no functions, which an optimised plan carries itself. It is quicker to copy.
+    lean: SessionState,
     pub(crate) partials: Arc<PartialCache>,
     pub(crate) plans: PlanCache,
     pub(crate) rollups: Rollups,
@@ -54,9 +56,11 @@ impl Engine {
     }
 
     fn with(cube: Arc<Cube>, into_cube: bool) -> Self {
+        let state = session::new(into_cube);
         Self {
             cube,
-            state: session::new(into_cube),
+            lean: session::lean(&state),
+            state,
             partials: Arc::new(PartialCache::new(PARTIAL_CACHE_BYTES)),
             plans: PlanCache::new(),
             rollups: Rollups::default(),
@@ -84,7 +88,11 @@ impl Engine {
             let snapshot = snapshot(&prepared.tables)?;
             if prepared.fits(&snapshot) {
                 self.plans.count(true);
-                return execute(&prepared, &self.state_for(&snapshot, options), &snapshot);
+                return execute(
+                    &prepared,
+                    &self.state_for(&self.lean, &snapshot, options),
+                    &snapshot,
+                );
             }
         }
         self.plans.count(false);
@@ -95,7 +103,7 @@ impl Engine {
             }
             Question::Cube(name, asking, query) => {
                 let snapshot = cubes::snapshot_for(name, snapshot)?;
-                let state = self.state_for(&snapshot, options);
+                let state = self.state_for(&self.state, &snapshot, options);
                 if *asking == Asking::Facets {
                     return cubes::facets(&state, &snapshot, name, query);
                 }
@@ -128,7 +136,7 @@ impl Engine {
         }
         let snapshot = snapshot(&wanted)?;
 
-        let mut state = self.state_for(&snapshot, options);
+        let mut state = self.state_for(&self.state, &snapshot, options);
         let system = references.iter().filter(|table| table.schema() == Some(system::SCHEMA));
         let system = system::tables(self, system.map(|table| table.table()))?;
         state.register_catalog_list(catalog::of(&snapshot, system)?);
@@ -136,7 +144,7 @@ impl Engine {
         for name in names.iter().filter(|name| !state.table_functions().contains_key(*name)) {
             snapshot.info(name)?;
         }
-        let plan = futures::executor::block_on(state.statement_to_plan(statement))?;
+        let plan = block_on(state.statement_to_plan(statement))?;
         let read_only = SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)
@@ -146,7 +154,12 @@ impl Engine {
         Ok((snapshot, state, plan))
     }
 
-    fn state_for(&self, snapshot: &Arc<Snapshot>, options: &Options) -> SessionState {
+    fn state_for(
+        &self,
+        base: &SessionState,
+        snapshot: &Arc<Snapshot>,
+        options: &Options,
+    ) -> SessionState {
         let mut rollups = HashMap::new();
         for name in snapshot.loaded.keys().filter(|_| self.into_cube && !options.no_rollups) {
             let listed = self.rollups.of(&self.state, snapshot, name);
@@ -159,7 +172,7 @@ impl Engine {
             rollups,
             builds_rollups: !self.builds_in_background(),
         };
-        session::of_query(&self.state, context)
+        session::of_query(base, context)
     }
 
     pub(crate) fn builds_in_background(&self) -> bool {
@@ -205,10 +218,19 @@ impl Engine {
 }
 
 fn execute(prepared: &Prepared, state: &SessionState, snapshot: &Snapshot) -> Result<Answer> {
-    let plan = futures::executor::block_on(
-        state.query_planner().create_physical_plan(&prepared.plan, state),
-    )?;
-    let stream = prepared.dressing.arranged(execute_stream(plan, state.task_ctx())?);
+    let context = state.config().get_extension::<Context>().expect("every query has one");
+    let kept =
+        prepared.line.get().and_then(Option::as_ref).map(|plan| line::rebound(plan, &context));
+    let plan = match kept.transpose()?.flatten() {
+        Some(plan) => plan,
+        None => {
+            let plan = block_on(state.query_planner().create_physical_plan(&prepared.plan, state))?;
+            let hollow = || Arc::new(Context::alone(Arc::new(session::hollow(snapshot)), state));
+            prepared.line.get_or_init(|| line::rebound(&plan, &hollow()).ok().flatten());
+            plan
+        }
+    };
+    let stream = prepared.dressing.arranged(line::start(plan, state.task_ctx())?);
     let mut about =
         About { version: snapshot.version.to_string(), ..prepared.dressing.about.clone() };
     about.warnings.extend(snapshot.warnings());

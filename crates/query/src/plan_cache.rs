@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cellcube_cube::model::Model;
 use cellcube_cube::scan::CacheStatus;
@@ -10,6 +10,7 @@ use cellcube_cube::{Snapshot, TableInfo};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::physical_plan::ExecutionPlan;
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -24,6 +25,8 @@ const PLAN_BYTES: usize = 128 << 10;
 /// An optimised plan, and the state of the store that it was made for.
 pub(crate) struct Prepared {
     pub plan: LogicalPlan,
+    /// Its physical plan, over no rows, if that can be kept too.
+    pub line: OnceLock<Option<Arc<dyn ExecutionPlan>>>,
     pub dressing: Dressing,
     pub tables: BTreeSet<String>,
     model: Arc<Model>,
@@ -39,6 +42,7 @@ impl Prepared {
         let stamp = |name: &String| (name.clone(), snapshot.loaded[name].stamp);
         Self {
             plan,
+            line: OnceLock::new(),
             read: dressing.read.iter().map(stamp).collect(),
             dressing,
             tables: snapshot.loaded.keys().cloned().collect(),

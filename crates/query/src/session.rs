@@ -1,6 +1,5 @@
 //! DataFusion, set up for the cube, and then for one query.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use cellcube_cube::{Snapshot, Table};
@@ -66,6 +65,15 @@ pub(crate) fn new(into_cube: bool) -> SessionState {
     state
 }
 
+/// A state that can run an optimised plan, and do no more.
+pub(crate) fn lean(state: &SessionState) -> SessionState {
+    SessionStateBuilder::new()
+        .with_config(state.config().clone())
+        .with_runtime_env(state.runtime_env().clone())
+        .with_physical_optimizer_rules(state.physical_optimizers().to_vec())
+        .build()
+}
+
 /// The state in which one query is planned and run.
 pub(crate) fn of_query(base: &SessionState, context: Context) -> SessionState {
     let mut state = base.clone();
@@ -93,14 +101,7 @@ pub(crate) fn plan_alone(
     snapshot: &Arc<Snapshot>,
     plan: &LogicalPlan,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let (snapshot, config) = (snapshot.clone(), base.config_options().clone());
-    let context = Context {
-        snapshot,
-        config,
-        partials: None,
-        rollups: HashMap::new(),
-        builds_rollups: false,
-    };
+    let context = Context::alone(snapshot.clone(), base);
     futures::executor::block_on(of_query(base, context).create_physical_plan(plan))
 }
 

@@ -5,6 +5,7 @@
 //! nothing else, and since it was settled there has been no commit but such ones, of other keys.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use parking_lot::{FairMutex, Mutex};
 
@@ -17,6 +18,13 @@ use crate::store::Store;
 
 /// With more keys than this to remember it starts afresh, and a few loads commit alone.
 const REMEMBERED_KEYS: usize = 100_000;
+
+/// While loads come side by side, a transaction begins at most this often, unless many are waiting.
+/// Each costs a sync, and makes every table and rollup catch up.
+const PERIOD: Duration = Duration::from_millis(8);
+const MANY: usize = 16;
+/// It does not wait on once this long has brought no other.
+const LULL: Duration = Duration::from_millis(2);
 
 pub(crate) struct Proposal {
     pub batch: BatchId,
@@ -42,6 +50,23 @@ struct Streak {
     last: AddedId,
     /// The last of them that wrote each key.
     keys: HashMap<RowKey, AddedId>,
+    /// When the last transaction began, if its loads had company.
+    crowded: Option<Instant>,
+}
+
+impl Sharing {
+    fn linger(&self, until: Instant) {
+        let mut seen = 0;
+        loop {
+            let (waiting, left) =
+                (self.waiting.lock().len(), until.saturating_duration_since(Instant::now()));
+            if waiting == std::mem::replace(&mut seen, waiting) || waiting >= MANY || left.is_zero()
+            {
+                return;
+            }
+            std::thread::sleep(left.min(LULL));
+        }
+    }
 }
 
 impl Store {
@@ -51,6 +76,10 @@ impl Store {
         let (verdicts, streak) = &mut *self.sharing.turn.lock();
         if !verdicts.contains_key(&own) {
             let mut batches = vec![own];
+            streak
+                .iter()
+                .flat_map(|streak| streak.crowded)
+                .for_each(|last| self.sharing.linger(last + PERIOD));
             match self.write_waiting(streak.take(), &mut batches) {
                 Ok((all, longer)) => {
                     verdicts.extend(batches.into_iter().zip(all));
@@ -72,13 +101,14 @@ impl Store {
         streak: Option<Streak>,
         batches: &mut Vec<BatchId>,
     ) -> Result<(Vec<Verdict>, Streak)> {
-        let mut home = self.home().begin(Durability::Durable)?;
+        let (start, mut home) = (Instant::now(), self.home().begin(Durability::Durable)?);
         let proposals = std::mem::take(&mut *self.sharing.waiting.lock());
         *batches = proposals.iter().map(|proposal| proposal.batch).collect();
         let last = last_commit(&*home)?;
         let unbroken =
             streak.filter(|streak| streak.last == last && streak.keys.len() < REMEMBERED_KEYS);
-        let mut streak = unbroken.unwrap_or(Streak { after: last, last, keys: HashMap::new() });
+        let mut streak =
+            unbroken.unwrap_or(Streak { after: last, last, keys: HashMap::new(), crowded: None });
         let mut verdicts = Vec::new();
         for Proposal { batch, cells, commit, seen } in proposals {
             let keys: Vec<RowKey> = cells.iter().map(|cell| cell.row_key).collect();
@@ -92,7 +122,9 @@ impl Store {
             streak.keys.extend(keys.into_iter().map(|key| (key, streak.last)));
             verdicts.push(Ok(Ok(commit)));
         }
-        home.commit().map(|()| (verdicts, streak))
+        home.commit()?;
+        streak.crowded = (verdicts.len() + self.sharing.waiting.lock().len() > 1).then_some(start);
+        Ok((verdicts, streak))
     }
 }
 

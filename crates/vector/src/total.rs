@@ -70,6 +70,10 @@ impl Total {
         if fold == Fold::Mean { Element::F64 } else { element.wide() }
     }
 
+    pub fn fold(&self) -> Fold {
+        self.fold
+    }
+
     pub fn rows(&self) -> u64 {
         self.rows
     }

@@ -21,6 +21,10 @@ use cellcube_query::Question;
 use clap::{Parser, Subcommand};
 use output::{At, Output, Reading, say};
 
+/// Small corrections and small queries spend a fifth of their time in the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A live analytical cube whose measures can be vectors: value at risk for any slice, in SQL.
 #[derive(Parser)]
 #[command(name = "cellcube", version, after_help = "New here? Try `cellcube demo`.")]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray};
+use arrow::array::ArrayRef;
 use arrow::row::{RowConverter, SortField};
 use cellcube_vector::Total;
 use rayon::prelude::*;
@@ -13,7 +13,7 @@ use super::tree::{Node, Partial};
 use crate::Result;
 use crate::scan::{Accumulator, Aggregation, Input, Piece, Selection};
 use crate::schema::TableSchema;
-use crate::table::{LiveSegment, Segment, pick};
+use crate::table::{LiveSegment, Segment};
 use crate::vectors::Vectors;
 
 /// Nodes are folded in batches of about this many members.
@@ -107,13 +107,7 @@ impl Folder {
         let (segments, places) = rows.locate(leaves);
         let window = segments.iter().map(|segment| segment.widths().capacity()).min().unwrap_or(1);
         for (places, groups) in places.chunks(window).zip(batch.groups.chunks(window)) {
-            let column = |id: usize| match self.copied.contains(&id) {
-                true => pick(rows.schema.columns[id].kind, &segments, id, places),
-                false => Ok(Arc::new(NullArray::new(places.len())) as ArrayRef),
-            };
-            let columns = (0..rows.schema.columns.len()).map(column).collect::<Result<_>>()?;
-            let copy = Arc::new(Segment::new(columns, Vec::new()));
-            let copy = Selection::new(rows.schema, &copy, (0..places.len() as u32).collect());
+            let copy = Selection::copied(rows.schema, &self.copied, &segments, places)?;
             for (measure, running) in
                 self.aggregation.accumulated.iter().zip(&mut batch.accumulators)
             {

@@ -1,5 +1,6 @@
 //! Cuts a scan into runs of segments, aggregates them side by side, and merges their partials.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ const LONGEST_RUN: usize = 16;
 const ROWS_PER_GROUP: usize = 24;
 /// With fewer rows than this for each group, its vectors are left to be summed group by group.
 const LEAST_ROWS_PER_GROUP: usize = 8;
+/// So few rows of a segment are copied out, to be grouped along with those of the others.
+const FEW_ROWS: usize = 64;
 /// Totals this small are never a burden.
 const SMALL_BYTES: usize = 256 << 10;
 
@@ -43,13 +46,23 @@ impl Aggregation {
     ) -> Result<Aggregated> {
         let cache = cache.map(|cache| CacheUse::new(cache, self.signature()));
         let least = if cache.is_some() { self.least_run(scan)? } else { 1 };
+        let scalars = self.scalar_columns(scan);
         let work = |run: &Range<usize>| {
             let key = cache.as_ref().and_then(|cache| cache.key(scan, run.clone()));
             if let Some(found) = cache.as_ref().zip(key.as_ref()).and_then(|(c, key)| c.get(key)) {
                 return Ok((found, Vec::new()));
             }
             let mut collector = Collector::new(self)?;
-            run.clone().try_for_each(|index| collector.add(scan.select(index)?))?;
+            let mut few = Vec::new();
+            for selection in scan.select_each(run.clone()) {
+                match selection? {
+                    rows if rows.len() <= FEW_ROWS && scalars.is_some() && run.len() > 1 => {
+                        few.push(rows)
+                    }
+                    rows => collector.add(rows)?,
+                }
+            }
+            scalars.iter().try_for_each(|columns| collector.add_together(&few, columns))?;
             if key.is_some() && self.is_worth_summing(&collector) {
                 collector.sum()?;
             }
@@ -86,6 +99,16 @@ impl Aggregation {
         let accumulated: Vec<_> = self.accumulated.iter().map(Accumulated::signature).collect();
         let vectors: Vec<_> = self.vectors.iter().map(VectorMeasure::signature).collect();
         format!("{:?}", (keys, accumulated, vectors))
+    }
+
+    /// The columns that it reads, unless one holds vectors.
+    fn scalar_columns(&self, scan: &Scan) -> Option<BTreeSet<usize>> {
+        let keys = self.keys.iter().flat_map(|(key, _)| key.columns());
+        let all = BTreeSet::from_iter(
+            keys.chain(self.accumulated.iter().flat_map(Accumulated::columns)).copied(),
+        );
+        let is_scalar = |&id: &usize| scan.schema.columns[id].kind.element().is_none();
+        (self.vectors.is_empty() && all.iter().all(is_scalar)).then_some(all)
     }
 
     /// How many segments make a run worth caching, to judge by the groups in the first.

@@ -1,5 +1,7 @@
 //! Gathers the groups of some segments into a partial aggregate, and partials into the whole.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,8 +15,8 @@ use crate::Result;
 
 /// About the most that the totals of one batch of groups take.
 const BATCH_BYTES: usize = 16 << 20;
-/// Fewer groups than this are not worth waking another core for.
-const GROUPS_PER_JOB: usize = 256;
+/// Merging less than this is not worth waking another core for.
+const JOB_BYTES: usize = 1 << 20;
 
 /// Parts of groups' totals, each with the number of its group.
 type Sums = Vec<(usize, Arc<Total>)>;
@@ -89,6 +91,17 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
+    /// Adds a few rows from each of some segments of one slice. Only `columns` are read.
+    pub fn add_together(&mut self, parts: &[Selection], columns: &BTreeSet<usize>) -> Result<()> {
+        let Some(first) = parts.first() else { return Ok(()) };
+        let segments = Vec::from_iter(parts.iter().map(|part| &*part.segment));
+        let places = parts
+            .iter()
+            .enumerate()
+            .flat_map(|(at, part)| part.rows.values().iter().map(move |&row| (at, row as usize)));
+        self.add(Selection::copied(&first.schema, columns, &segments, &Vec::from_iter(places))?)
+    }
+
     /// Sums the vectors now, so that the partial is whole.
     pub fn sum(&mut self) -> Result<()> {
         let (segments, count) = (std::mem::take(&mut self.unsummed), self.groups.count());
@@ -154,7 +167,8 @@ impl<'a> Collector<'a> {
 impl Grouped {
     /// The number of each selected row's group.
     pub fn of_rows(&self) -> Vec<usize> {
-        self.codes.iter().map(|&code| self.numbers[code as usize]).collect()
+        let numbers = &self.numbers[..];
+        self.codes.iter().map(|&code| numbers[code as usize]).collect()
     }
 }
 
@@ -175,16 +189,24 @@ impl Aggregated {
     }
 
     /// The totals of the measure of vectors at `index` for these groups, on all cores.
-    pub fn totals(&self, index: usize, groups: Range<usize>) -> Result<Vec<Total>> {
-        let (mut totals, sums) = (self.members.totals(index, groups.clone())?, &self.sums[index]);
-        if !sums.is_empty() {
-            let jobs = totals.par_iter_mut().zip(groups).with_min_len(GROUPS_PER_JOB);
-            jobs.try_for_each(|(total, group)| {
-                let own = &sums[sums.partition_point(|&(other, _)| other < group)..];
-                let mut own = own.iter().take_while(|&&(other, _)| other == group);
-                own.try_for_each(|(_, part)| total.merge(part))
-            })?;
-        }
-        Ok(totals)
+    pub fn totals(&self, index: usize, groups: Range<usize>) -> Result<Vec<Cow<'_, Total>>> {
+        let (totals, sums) = (self.members.totals(index, groups.clone())?, &self.sums[index]);
+        // A group's only part is not copied.
+        let merged_bytes =
+            sums.len().saturating_sub(self.groups) * sums.first().map_or(0, |sum| sum.1.bytes());
+        let per_job = (groups.len() * JOB_BYTES).checked_div(merged_bytes).unwrap_or(usize::MAX);
+        let whole = |(mut total, group): (Total, usize)| {
+            let own = &sums[sums.partition_point(|&(other, _)| other < group)..];
+            match &own[..own.partition_point(|&(other, _)| other == group)] {
+                [(_, only)] if total.rows() == 0 && only.fold() == total.fold() => {
+                    Ok(Cow::Borrowed(&**only))
+                }
+                parts => {
+                    parts.iter().try_for_each(|(_, part)| total.merge(part))?;
+                    Ok(Cow::Owned(total))
+                }
+            }
+        };
+        totals.into_par_iter().zip(groups).with_min_len(per_job).map(whole).collect()
     }
 }

@@ -2,6 +2,7 @@
 //! slice, by a column's extremes, from bitmaps, or else row by row among those still left.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, UInt32Array};
@@ -9,7 +10,7 @@ use arrow::buffer::BooleanBuffer;
 use roaring::RoaringBitmap;
 
 use super::selector::intersection;
-use super::{Expr, RowExpr, Selection};
+use super::{Expr, RowExpr, Selection, Selector};
 use crate::Result;
 use crate::schema::TableSchema;
 use crate::table::{LiveSegment, Slice, Table};
@@ -79,27 +80,71 @@ impl Scan {
 
     /// The wanted rows of the segment at `index`.
     pub fn select(&self, index: usize) -> Result<Selection> {
-        let LiveSegment { segment, live, .. } = self.segment(index);
-        let Some(mut open) = self.open_conditions(index) else {
-            return Ok(Selection::new(&self.schema, segment, Vec::new()));
+        self.select_each(index..index + 1).next().expect("there is one segment")
+    }
+
+    /// Those of each segment in turn. Finding a bitmap is a chain of cache misses, so each condition
+    /// is looked up in all the segments at once, where the chains overlap.
+    pub(super) fn select_each(
+        &self,
+        indexes: Range<usize>,
+    ) -> impl Iterator<Item = Result<Selection>> {
+        let start = |index| Finding {
+            part: self.segment(index),
+            open: self.open_conditions(index),
+            bitmaps: Vec::new(),
         };
-        let mut found: Option<Cow<'_, RoaringBitmap>> = None;
-        for direct in [true, false] {
-            let left = found.as_ref().map_or(live.len(), |rows| rows.len() as usize);
-            let mut bitmaps = Vec::from_iter(found);
-            open.retain(|condition| {
-                let selector = condition.selector().filter(|own| own.is_direct() == direct);
-                let rows = selector.and_then(|own| own.rows(segment, VALUES_PER_ROW * left));
-                rows.map(|rows| bitmaps.push(rows)).is_none()
-            });
-            found = intersection(bitmaps);
+        let mut all: Vec<_> = indexes.map(start).collect();
+        for condition in
+            self.conditions.iter().filter(|own| own.selector().is_some_and(Selector::is_direct))
+        {
+            all.iter_mut().for_each(|finding| finding.look_up(condition, 0));
         }
-        let rows = Selection::new(&self.schema, segment, live_rows(live, found.as_deref()));
+        all.into_iter().map(|finding| finding.finish(&self.schema))
+    }
+}
+
+/// One segment's rows, on their way to being found.
+struct Finding<'a> {
+    part: &'a LiveSegment,
+    /// The conditions that no bitmap stands for yet; `None` if no row can meet them all.
+    open: Option<Vec<&'a Expr>>,
+    bitmaps: Vec<Cow<'a, RoaringBitmap>>,
+}
+
+impl Finding<'_> {
+    fn look_up(&mut self, condition: &Expr, most_values: usize) {
+        let Some(open) = &mut self.open else { return };
+        if let Some(place) = open.iter().position(|own| Arc::ptr_eq(own, condition))
+            && let Some(rows) =
+                condition.selector().and_then(|own| own.rows(&self.part.segment, most_values))
+        {
+            self.bitmaps.push(rows);
+            open.remove(place);
+        }
+    }
+
+    fn finish(mut self, schema: &Arc<TableSchema>) -> Result<Selection> {
+        let LiveSegment { segment, live, .. } = self.part;
+        for condition in self.open.clone().unwrap_or_default() {
+            self.bitmaps = Vec::from_iter(intersection(self.bitmaps));
+            let left = self.bitmaps.first().map_or(live.len(), |rows| rows.len() as usize);
+            self.look_up(condition, VALUES_PER_ROW * left);
+        }
+        let Some(open) = self.open else { return Ok(Selection::new(schema, segment, Vec::new())) };
+        let rows = Selection::new(
+            schema,
+            segment,
+            live_rows(self.part, intersection(self.bitmaps).as_deref()),
+        );
         open.into_iter().try_fold(rows, |rows, expr| rows.filter(&**expr))
     }
 }
 
-fn live_rows(live: &BooleanBuffer, among: Option<&RoaringBitmap>) -> Vec<u32> {
+fn live_rows(
+    LiveSegment { live, live_rows, .. }: &LiveSegment,
+    among: Option<&RoaringBitmap>,
+) -> Vec<u32> {
     let Some(among) = among else {
         let mut rows = Vec::with_capacity(live.len());
         live.set_slices().for_each(|(start, end)| rows.extend(start as u32..end as u32));
@@ -107,8 +152,7 @@ fn live_rows(live: &BooleanBuffer, among: Option<&RoaringBitmap>) -> Vec<u32> {
     };
     let mut rows = vec![0; among.len() as usize];
     let _ = among.iter().next_many(&mut rows);
-    // Counting the bits costs as much as looking up a few hundred.
-    if rows.len() < 256 || live.count_set_bits() < live.len() {
+    if *live_rows < live.len() {
         rows.retain(|&row| live.value(row as usize));
     }
     rows

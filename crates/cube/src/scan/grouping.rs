@@ -176,25 +176,24 @@ impl Codes {
         if count > 2048 + 16 * items.len() {
             return Self::of_any(items);
         }
-        let mut seen = vec![u32::MAX; count];
-        Self::numbering(items, |item, next| {
-            if seen[item] == u32::MAX {
-                seen[item] = next;
+        let (mut seen, mut of_rows, mut firsts) =
+            (vec![u32::MAX; count], vec![0; items.len()], Vec::new());
+        for (place, (code, item)) in of_rows.iter_mut().zip(items).enumerate() {
+            let own = &mut seen[item];
+            if *own == u32::MAX {
+                std::hint::cold_path();
+                *own = firsts.len() as u32;
+                firsts.push(place as u32);
             }
-            seen[item]
-        })
+            *code = *own;
+        }
+        Self { of_rows, firsts }
     }
 
     fn of_any<T: Eq + Hash>(items: impl Iterator<Item = T>) -> Self {
-        let mut seen = HashMap::new();
-        Self::numbering(items, |item, next| *seen.entry(item).or_insert(next))
-    }
-
-    /// `number` is given an item and the next free code, and returns the item's own.
-    fn numbering<T>(items: impl Iterator<Item = T>, mut number: impl FnMut(T, u32) -> u32) -> Self {
-        let mut firsts = Vec::new();
+        let (mut seen, mut firsts) = (HashMap::new(), Vec::new());
         let codes = items.enumerate().map(|(place, item)| {
-            let code = number(item, firsts.len() as u32);
+            let code = *seen.entry(item).or_insert(firsts.len() as u32);
             if code as usize == firsts.len() {
                 firsts.push(place as u32);
             }

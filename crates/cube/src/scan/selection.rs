@@ -1,9 +1,12 @@
 //! Some rows of one segment, and their columns as Arrow arrays.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, NullArray, UInt32Array, new_empty_array, new_null_array,
+};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{DataType, UInt16Type};
@@ -11,7 +14,7 @@ use arrow::datatypes::{DataType, UInt16Type};
 use super::RowExpr;
 use crate::Result;
 use crate::schema::{ColumnType, TableSchema};
-use crate::table::Segment;
+use crate::table::{Segment, pick};
 use crate::vectors::{Vectors, VectorsBuilder};
 
 /// Vectors are handed out in windows this large, so that what is made of them stays in cache.
@@ -30,6 +33,27 @@ pub struct Selection {
 impl Selection {
     pub(crate) fn new(schema: &Arc<TableSchema>, segment: &Arc<Segment>, rows: Vec<u32>) -> Self {
         Self { schema: schema.clone(), segment: segment.clone(), rows: rows.into() }
+    }
+
+    /// A copy of rows that are scattered over `segments`, each at a segment's place and its own.
+    /// It has only the `wanted` columns, and its vectors must fit in a segment.
+    pub(crate) fn copied(
+        schema: &Arc<TableSchema>,
+        wanted: &BTreeSet<usize>,
+        segments: &[&Segment],
+        places: &[(usize, usize)],
+    ) -> Result<Self> {
+        let none: ArrayRef = Arc::new(NullArray::new(places.len()));
+        let column = |id: usize| match wanted.contains(&id) {
+            true => pick(schema.columns[id].kind, segments, id, places),
+            false => Ok(none.clone()),
+        };
+        let columns = (0..schema.columns.len()).map(column).collect::<Result<_>>()?;
+        Ok(Self::new(
+            schema,
+            &Arc::new(Segment::new(columns, Vec::new())),
+            (0..places.len() as u32).collect(),
+        ))
     }
 
     pub fn len(&self) -> usize {

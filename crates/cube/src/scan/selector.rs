@@ -55,6 +55,9 @@ impl Selector {
         let Self::Test(Test { column, entry: None, wanted: Wanted::Within(ranges) }) = self else {
             return None;
         };
+        if let Some((Bound::Included(Key::Text(_)), _)) = ranges.first() {
+            return None;
+        }
         let (least, greatest) = segment.extremes(*column)?;
         let (least, greatest) = (Key::Whole(least), Key::Whole(greatest));
         let misses = |(low, high): &KeyRange| {
@@ -127,6 +130,9 @@ fn union(attribute: &Attribute, places: impl Iterator<Item = usize>) -> Rows<'_>
 
 /// `None` for no bitmaps. It begins with the smallest.
 pub(super) fn intersection(mut all: Vec<Rows<'_>>) -> Option<Rows<'_>> {
-    all.sort_by_key(|rows| rows.len());
-    all.into_iter().reduce(|found, next| Cow::Owned(&*found & &*next))
+    all.sort_by_cached_key(|rows| rows.len());
+    all.into_iter().reduce(|found, next| match found {
+        Cow::Owned(found) => Cow::Owned(found & &*next),
+        Cow::Borrowed(found) => Cow::Owned(found & &*next),
+    })
 }

@@ -2,7 +2,7 @@
 //!
 //! They are made when a query first needs them, and take no notice of which rows are live.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use arrow::array::{Array, ArrayRef, AsArray, MapArray, StringArray, UInt32Array}
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Float64Type, Int64Type, UInt16Type};
+use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashMapExt};
 use roaring::RoaringBitmap;
 
@@ -32,6 +33,8 @@ pub(crate) struct Attribute {
     pub values: ArrayRef,
     /// The values again, where they are whole numbers.
     wholes: Vec<i64>,
+    /// The place of a word by its hash, which a search would miss the cache a dozen times to find.
+    hashed: HashMap<u32, u16>,
     /// For each value.
     pub rows: Vec<RoaringBitmap>,
     /// The rows that are not null.
@@ -94,6 +97,7 @@ impl Attribute {
         let firsts = UInt32Array::from_iter_values(found.iter().map(|(_, rows)| rows[0]));
         Some(Self {
             values: take(column, &firsts, None).ok()?,
+            hashed: HashMap::new(),
             wholes: found.iter().map(|&(value, _)| value).collect(),
             rows: found.into_iter().map(|(_, rows)| bitmap(rows)).collect(),
             present: present(),
@@ -104,6 +108,7 @@ impl Attribute {
         found.sort_unstable_by_key(|&(word, _)| word);
         Self {
             values: Arc::new(StringArray::from_iter_values(found.iter().map(|&(word, _)| word))),
+            hashed: found.iter().zip(0..).map(|(&(word, _), place)| (hash(word), place)).collect(),
             wholes: Vec::new(),
             rows: found.into_iter().map(|(_, rows)| bitmap(rows)).collect(),
             present,
@@ -112,6 +117,13 @@ impl Attribute {
 
     /// The places of the values in a range, whose keys are of this attribute's type.
     pub fn places(&self, (low, high): &KeyRange) -> Range<usize> {
+        if let (Bound::Included(Key::Text(word)), true) = (low, low == high) {
+            match self.hashed.get(&hash(word)).map(|&place| usize::from(place)) {
+                None => return 0..0,
+                Some(at) if self.values.as_string::<i32>().value(at) == word => return at..at + 1,
+                Some(_) => {}
+            }
+        }
         let start = match low {
             Bound::Included(key) => self.search(key).unwrap_or_else(|place| place),
             Bound::Excluded(key) => self.search(key).map_or_else(|place| place, |at| at + 1),
@@ -164,6 +176,10 @@ pub(crate) fn wholes(column: &ArrayRef) -> Option<ScalarBuffer<i64>> {
     let fits = matches!(column.data_type(), Int64 | Date32 | Timestamp(..) | Boolean);
     let wholes = fits.then(|| cast(column, &Int64))?.ok()?;
     Some(wholes.as_primitive::<Int64Type>().values().clone())
+}
+
+fn hash(word: &str) -> u32 {
+    FixedState::default().hash_one(word) as u32
 }
 
 /// `pairs` are in the order of their rows.

@@ -66,6 +66,7 @@ impl Table {
 pub struct LiveSegment {
     pub(crate) segment: Arc<Segment>,
     pub(crate) live: BooleanBuffer,
+    pub(crate) live_rows: usize,
     pub(crate) serials: Serials,
     /// Names this segment with these rows live.
     pub(crate) stamp: u64,
@@ -73,7 +74,7 @@ pub struct LiveSegment {
 
 impl LiveSegment {
     pub(crate) fn new(segment: Arc<Segment>, live: BooleanBuffer, serials: Serials) -> Self {
-        Self { segment, live, serials, stamp: next_stamp() }
+        Self { segment, live_rows: live.count_set_bits(), live, serials, stamp: next_stamp() }
     }
 
     /// The cell of each live row, and its ordinal there.

@@ -75,7 +75,7 @@ impl Reference {
             let key = if keys.is_empty() { &[][..] } else { encoded.row(row).data() };
             (key, dates.as_ref().map_or(0, |dates| dates.value(row)), row as u32)
         };
-        let rows = 0..table.segments().map(|part| part.live.count_set_bits()).sum();
+        let rows = 0..table.segments().map(|part| part.live_rows).sum();
         // A null equals nothing.
         let whole = rows.filter(|&row| keys.iter().all(|key| key.is_valid(row)));
         let mut entries: Vec<_> = whole.map(entry).collect();

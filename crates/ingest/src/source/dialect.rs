@@ -55,6 +55,13 @@ impl Dialect {
                 Ok(rows) => found.extend(Self::read(delimiter, &rows, labelled)),
                 Err(error) => _ = failure.get_or_insert(error),
             }
+            // No other separator can do better than one that fits a first line which has no other.
+            let is_alone = |title: &String| !title.bytes().any(|byte| DELIMITERS.contains(&byte));
+            if found.last().is_some_and(|own| {
+                matches!(own.score, (true, 0, _)) && own.titles.iter().all(is_alone)
+            }) {
+                break;
+            }
         }
         // Among equals the earlier separator wins.
         match (found.into_iter().rev().max_by_key(|dialect| dialect.score), failure) {

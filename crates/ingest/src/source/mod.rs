@@ -167,6 +167,12 @@ fn ends_inside_a_value(mut file: impl Read + Seek) -> io::Result<bool> {
 }
 
 impl Chunk {
+    /// The fewest columns that are worth giving to another core.
+    pub fn columns_per_job(&self) -> usize {
+        let bytes: usize = self.columns.iter().map(|column| column.get_buffer_memory_size()).sum();
+        if bytes < 128 << 10 { usize::MAX } else { 1 }
+    }
+
     pub fn keep(self, wanted: BooleanBuffer) -> Result<Self> {
         let numbers = wanted.set_indices().map(|row| self.numbers[row]).collect();
         let wanted = BooleanArray::new(wanted, None);

@@ -1,6 +1,7 @@
 //! Cuts delimited text into records, and knows on which line each begins.
 
 use std::io::{BufRead, BufReader};
+use std::sync::Mutex;
 
 use cellcube_cube::Place;
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
@@ -12,6 +13,10 @@ use crate::{LoadError, Result};
 /// Room for several vectors of a million elements. It also bounds what one stray quote swallows.
 pub(super) const MAX_RECORD_BYTES: usize = 128 << 20;
 const MAX_FIELDS: usize = 1 << 20;
+
+/// Parsers that are done with, and their delimiters. Making one takes longer than reading a row.
+static IDLE: Mutex<Vec<(u8, Reader)>> = Mutex::new(Vec::new());
+const MAX_IDLE: usize = 16;
 
 pub(super) struct Records {
     input: BufReader<Box<dyn input::Reader>>,
@@ -93,11 +98,17 @@ impl Quoting {
 
 impl Records {
     pub fn open(input: &Input, place: &Place, delimiter: u8) -> Result<Self> {
-        let file = input.open()?;
+        let idle = IDLE.lock().ok().and_then(|mut idle| {
+            let place = idle.iter().rposition(|&(own, _)| own == delimiter)?;
+            Some(idle.remove(place).1)
+        });
         Ok(Self {
-            input: BufReader::with_capacity(256 << 10, file),
+            input: BufReader::with_capacity(
+                input.length()?.clamp(16, 256 << 10) as usize,
+                input.open()?,
+            ),
             // The parser drops a byte-order mark itself.
-            parser: ReaderBuilder::new().delimiter(delimiter).build(),
+            parser: idle.unwrap_or_else(|| ReaderBuilder::new().delimiter(delimiter).build()),
             delimiter,
             place: place.clone(),
             lines: Lines::default(),
@@ -175,6 +186,17 @@ impl Records {
                     return Ok(Some(Record { line, bytes_read: self.lines.bytes, text, ends }));
                 }
             }
+        }
+    }
+}
+
+impl Drop for Records {
+    fn drop(&mut self) {
+        if let Ok(mut idle) = IDLE.lock() {
+            self.parser.reset();
+            idle.push((self.delimiter, std::mem::take(&mut self.parser)));
+            let excess = idle.len().saturating_sub(MAX_IDLE);
+            idle.drain(..excess);
         }
     }
 }

@@ -13,6 +13,8 @@ use crate::options::{DateOrder, DecimalMark};
 
 /// More words than this among whole numbers are taken for codes without remark.
 const STRAY_WORDS: u64 = 10;
+/// Of the elements of vectors, for their decimal mark.
+const ENOUGH_VOTES: u64 = 32;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Evidence {
@@ -92,7 +94,9 @@ impl Evidence {
         if self.first_code.is_none() && is_code(text) {
             self.first_code = Some((line, quoted(text)));
         }
-        if self.number(text) || self.moment(text) {
+        if memchr::memchr(b';', text.as_bytes()).is_none()
+            && (self.number(text) || self.moment(text))
+        {
             return;
         }
         if !looks_like_vector(text) {
@@ -102,9 +106,14 @@ impl Evidence {
         }
         self.vectors += 1;
         // Once a few elements have shown the spelling, the rest need not be looked at.
-        if self.votes.point + self.votes.comma < 100 {
+        if self.votes.point + self.votes.comma < ENOUGH_VOTES {
             let mut elements = Self::default();
-            split_vector(text).for_each(|element| _ = elements.number(element));
+            for element in split_vector(text) {
+                elements.number(element);
+                if elements.votes.point + elements.votes.comma == ENOUGH_VOTES {
+                    break;
+                }
+            }
             self.votes.add(&elements.votes);
             self.fraction_if_comma |= elements.fraction_if_comma;
         }

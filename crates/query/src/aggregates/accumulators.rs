@@ -35,8 +35,15 @@ impl<F: Folder> GroupsAccumulator for Grouped<F> {
         count: usize,
     ) -> Result<()> {
         self.states.resize(count, self.folder.empty());
-        let rows = groups.iter().copied().enumerate().filter(|&(row, _)| passes(filter, row));
-        self.folder.add(&mut self.states, &values[0], rows)
+        let rows = groups.iter().copied().enumerate();
+        match filter {
+            None => self.folder.add(&mut self.states, &values[0], rows),
+            _ => self.folder.add(
+                &mut self.states,
+                &values[0],
+                rows.filter(|&(row, _)| passes(filter, row)),
+            ),
+        }
     }
 
     fn merge_batch(&mut self, exported: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {

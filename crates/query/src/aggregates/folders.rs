@@ -1,5 +1,6 @@
 //! The running state of one group, for vectors, floats and integers.
 
+use std::borrow::Borrow;
 use std::fmt::Debug;
 use std::ops::{AddAssign, Neg};
 use std::sync::Arc;
@@ -62,6 +63,25 @@ pub(crate) struct VectorFolder {
     pub element: Element,
 }
 
+impl VectorFolder {
+    pub fn export_each(&self, states: &[impl Borrow<Total>]) -> Vec<ArrayRef> {
+        let states = || states.iter().map(Borrow::borrow);
+        let totals = LargeBinaryArray::from_iter_values(states().map(Total::state));
+        vec![Arc::new(totals), counts(states().map(Total::rows))]
+    }
+
+    pub fn finish_each(&self, states: &[impl Borrow<Total>]) -> Result<ArrayRef> {
+        let states = || states.iter().map(Borrow::borrow);
+        let mut out = VectorsBuilder::new(Total::result_element(self.fold, self.element));
+        out.values.reserve(states().map(Total::length).sum());
+        for state in states() {
+            state.finish(&mut out.values).map_err(external)?;
+            out.end_row(state.length() > 0);
+        }
+        Ok(out.finish()?)
+    }
+}
+
 impl Folder for VectorFolder {
     type State = Total;
 
@@ -95,8 +115,7 @@ impl Folder for VectorFolder {
     }
 
     fn export(&self, states: &[Total]) -> Vec<ArrayRef> {
-        let totals = LargeBinaryArray::from_iter_values(states.iter().map(Total::state));
-        vec![Arc::new(totals), counts(states.iter().map(Total::rows))]
+        self.export_each(states)
     }
 
     fn import(&self, state: &mut Total, exported: &[ArrayRef], row: usize) -> Result<()> {
@@ -105,13 +124,7 @@ impl Folder for VectorFolder {
     }
 
     fn finish(&self, states: &[Total]) -> Result<ArrayRef> {
-        let mut out = VectorsBuilder::new(Total::result_element(self.fold, self.element));
-        out.values.reserve(states.iter().map(Total::length).sum());
-        for state in states {
-            state.finish(&mut out.values).map_err(external)?;
-            out.end_row(state.length() > 0);
-        }
-        Ok(out.finish()?)
+        self.finish_each(states)
     }
 
     fn heap_bytes(&self, state: &Total) -> usize {
@@ -229,6 +242,14 @@ fn add_numbers<T: ArrowPrimitiveType, Wide>(
     Wide: From<T::Native> + Copy + Default + PartialOrd + AddAssign + Neg<Output = Wide>,
 {
     let (values, zero) = (values.as_primitive::<T>(), Wide::default());
+    if matches!(fold, Fold::Sum | Fold::Mean) && values.null_count() == 0 {
+        let values = &values.values()[..];
+        return rows.for_each(|(row, group)| {
+            let (total, count) = &mut states[group];
+            *total += Wide::from(values[row]);
+            *count += 1;
+        });
+    }
     for (row, group) in rows.filter(|&(row, _)| values.is_valid(row)) {
         let x = Wide::from(values.value(row));
         states[group].0 += match fold {

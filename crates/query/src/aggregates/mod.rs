@@ -21,8 +21,8 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature,
     Volatility,
 };
-use folders::{FloatFolder, IntFolder};
-pub(crate) use folders::{Folder, VectorFolder};
+pub(crate) use folders::VectorFolder;
+use folders::{FloatFolder, Folder, IntFolder};
 
 use crate::functions::vector_element;
 use crate::types::type_name;

@@ -25,7 +25,8 @@ use super::expr::Physical;
 use super::measure::{Measure, Way, Work};
 use super::scan::CubeScan;
 use super::{blocking, listed, one_partition};
-use crate::aggregates::{Folder, VectorFolder};
+use crate::aggregates::VectorFolder;
+use crate::context::Context;
 use crate::error::in_expression;
 
 #[derive(Clone, Debug)]
@@ -97,6 +98,11 @@ impl CubeAggregate {
         can.then(|| Self { finished: true, properties: one_partition(schema), ..self.clone() })
     }
 
+    pub fn rebound(&self, context: &Arc<Context>) -> Option<Self> {
+        let scan = self.scan.rebound(context)?;
+        Some(Self { detour: detour(&scan, &self.work), scan, ..self.clone() })
+    }
+
     /// A rollup that fails on some row leaves it to the scan, which may not need that row.
     fn gather(&self) -> Result<Aggregated, CubeError> {
         let (context, table) = (&self.scan.context, &self.scan.table);
@@ -132,8 +138,8 @@ impl CubeAggregate {
             in_place += 1;
             let folder = VectorFolder { fold, element };
             match self.finished {
-                true => values.push(folder.finish(&totals).map_err(in_expression)?),
-                false => values.extend(folder.export(&totals)),
+                true => values.push(folder.finish_each(&totals).map_err(in_expression)?),
+                false => values.extend(folder.export_each(&totals)),
             }
         }
 

@@ -84,7 +84,7 @@ pub(super) fn looked_up(join: &HashJoinExec) -> Option<CubeScan> {
     let mut outputs =
         [facts.outputs.clone(), other.outputs.iter().map(restated).collect::<Option<_>>()?];
     outputs.rotate_left(fact);
-    let joined = facts.with(all, outputs.concat(), join.join_schema().clone());
+    let joined = facts.joined(all, outputs.concat(), join.join_schema().clone());
     Some(join.projection.as_ref().map(|kept| joined.keeping(kept, join.schema())).unwrap_or(joined))
 }
 

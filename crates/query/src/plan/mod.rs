@@ -4,6 +4,7 @@ mod aggregate;
 mod detour;
 mod expr;
 mod join;
+pub(crate) mod line;
 mod measure;
 mod rule;
 mod scan;
@@ -30,6 +31,9 @@ use crate::error::external;
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> std::result::Result<T, CubeError> + Send + 'static,
 ) -> Result<T> {
+    if line::MAY_BLOCK.get() {
+        return work().map_err(external);
+    }
     let joined = tokio::task::spawn_blocking(work).await;
     joined.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?.map_err(external)
 }

@@ -35,6 +35,8 @@ pub(crate) struct CubeScan {
     table_schema: SchemaRef,
     pub(super) conditions: Vec<Physical>,
     pub(super) outputs: Vec<Physical>,
+    /// Whether they hold the rows of a table that a join of the plan reads.
+    joined: bool,
     properties: Arc<PlanProperties>,
 }
 
@@ -44,7 +46,15 @@ impl CubeScan {
         let column = |&id: &usize| Arc::new(Column::new(table_schema.field(id).name(), id)) as _;
         let outputs = columns.iter().map(column).collect();
         let properties = one_partition(Arc::new(table_schema.project(columns)?));
-        Ok(Self { context, table, table_schema, conditions: Vec::new(), outputs, properties })
+        Ok(Self {
+            context,
+            table,
+            table_schema,
+            conditions: Vec::new(),
+            outputs,
+            joined: false,
+            properties,
+        })
     }
 
     /// An expression of this scan's outputs, as one of the table's columns. `None` if the cube
@@ -85,13 +95,25 @@ impl CubeScan {
         Some(Self { outputs, properties: one_partition(schema), ..self.clone() })
     }
 
-    pub(super) fn with(
+    pub(super) fn joined(
         &self,
         conditions: Vec<Physical>,
         outputs: Vec<Physical>,
         schema: SchemaRef,
     ) -> Self {
-        Self { conditions, outputs, properties: one_partition(schema), ..self.clone() }
+        Self {
+            conditions,
+            outputs,
+            joined: true,
+            properties: one_partition(schema),
+            ..self.clone()
+        }
+    }
+
+    /// The same scan of another state of its table.
+    pub(super) fn rebound(&self, context: &Arc<Context>) -> Option<Self> {
+        let table = context.snapshot.loaded.get(&self.table.info.schema.name)?.clone();
+        (!self.joined).then(|| Self { context: context.clone(), table, ..self.clone() })
     }
 
     pub(super) fn keeping(&self, outputs: &[usize], schema: SchemaRef) -> Self {
