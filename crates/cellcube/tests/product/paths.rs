@@ -31,12 +31,13 @@ last = "max(seen)"
 some = "sum(x) FILTER (WHERE n > 1) + sum(n) FILTER (WHERE x > 0)"
 "#;
 
-const TESTS: [&str; 26] = [
+const TESTS: [&str; 27] = [
     "book = 'a'",
     "book <> 'b'",
     "book IN ('a', 'c', 'd', 'z')",
     "book NOT IN ('a', NULL)",
     "book >= 'b'",
+    "book <> 'longer than any short word'",
     "book IS NULL",
     "upper(book) LIKE 'C%'",
     "n = 2",

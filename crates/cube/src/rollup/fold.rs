@@ -13,7 +13,7 @@ use super::tree::{Node, Partial};
 use crate::Result;
 use crate::scan::{Accumulator, Aggregation, Input, Piece, Selection};
 use crate::schema::TableSchema;
-use crate::table::{LiveSegment, Segment};
+use crate::table::{LiveSegment, SEGMENT_ROWS, Segment};
 use crate::vectors::Vectors;
 
 /// Nodes are folded in batches of about this many members.
@@ -55,13 +55,15 @@ impl Folder {
     }
 
     pub fn fan_in(&self, schema: &TableSchema) -> usize {
-        let copies_vectors =
-            self.copied.iter().any(|&id| schema.columns[id].kind.element().is_some());
-        if copies_vectors || !self.aggregation.vectors.is_empty() {
+        if self.copies_vectors(schema) || !self.aggregation.vectors.is_empty() {
             VECTOR_FAN_IN
         } else {
             SCALAR_FAN_IN
         }
+    }
+
+    fn copies_vectors(&self, schema: &TableSchema) -> bool {
+        self.copied.iter().any(|&id| schema.columns[id].kind.element().is_some())
     }
 
     /// Gives a partial to every node of these trees that lacks one.
@@ -105,7 +107,9 @@ impl Folder {
 
     fn add_rows(&self, rows: Rows<'_>, leaves: &[&Node], batch: &mut Batch) -> Result<()> {
         let (segments, places) = rows.locate(leaves);
-        let window = segments.iter().map(|segment| segment.widths().capacity()).min().unwrap_or(1);
+        let bounding = if self.copies_vectors(rows.schema) { &segments[..] } else { &[] };
+        let window =
+            bounding.iter().map(|own| own.widths().capacity()).min().unwrap_or(SEGMENT_ROWS);
         for (places, groups) in places.chunks(window).zip(batch.groups.chunks(window)) {
             let copy = Selection::copied(rows.schema, &self.copied, &segments, places)?;
             for (measure, running) in

@@ -1,6 +1,6 @@
 //! One group's rows, as a persistent tree in the order of their serials.
 //!
-//! Invariant: every leaf is at the same depth, and no node has more members than the fan-in. An
+//! Invariant: every leaf is at the same depth, and no leaf has more rows than the fan-in. An
 //! edit copies one path, and leaves its partials to be worked out.
 
 use std::sync::{Arc, OnceLock};
@@ -8,6 +8,9 @@ use std::sync::{Arc, OnceLock};
 use cellcube_vector::Total;
 
 use crate::table::Serial;
+
+/// The most children of a branch. A correction reads all those along its path.
+const BRANCHING: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Node {
@@ -59,7 +62,7 @@ pub(super) fn edited(root: Option<&Arc<Node>>, edits: &[Edit], fan_in: usize) ->
         None => leaves(&[], edits, fan_in),
     };
     while level.len() > 1 {
-        level = level.chunks(fan_in).map(Node::branch).collect();
+        level = level.chunks(BRANCHING).map(Node::branch).collect();
     }
     let mut root = level.pop()?;
     while let [only] = root.children() {
@@ -91,6 +94,10 @@ impl Node {
         self.rows().len() + self.children().len()
     }
 
+    fn capacity(&self, fan_in: usize) -> usize {
+        if self.children().is_empty() { fan_in } else { BRANCHING }
+    }
+
     pub fn partial(&self) -> &Partial {
         self.partial.get().expect("nodes are folded from the leaves up")
     }
@@ -111,13 +118,14 @@ impl Node {
             for next in unedited.into_iter().chain(edited.into_iter().flatten()) {
                 // Joining neighbours that fit in one node keeps the tree over half full.
                 let near_edit = after_edit || !own.is_empty();
-                let joined =
-                    children.pop_if(|last| near_edit && last.width() + next.width() <= fan_in);
+                let joined = children.pop_if(|last| {
+                    near_edit && last.width() + next.width() <= next.capacity(fan_in)
+                });
                 children.push(joined.map_or(next.clone(), |last| last.joined(&next)));
             }
             after_edit = !own.is_empty();
         }
-        children.chunks(fan_in).map(Self::branch).collect()
+        children.chunks(BRANCHING).map(Self::branch).collect()
     }
 
     fn joined(&self, next: &Self) -> Arc<Self> {
@@ -167,7 +175,7 @@ mod tests {
 
     /// Gives the height.
     fn walk(node: &Node, fan_in: usize, rows: &mut Vec<Serial>) -> usize {
-        assert!((1..=fan_in).contains(&node.width()));
+        assert!((1..=node.capacity(fan_in)).contains(&node.width()));
         rows.extend(node.rows());
         let heights: BTreeSet<_> =
             node.children().iter().map(|c| walk(c, fan_in, rows) + 1).collect();
@@ -178,7 +186,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
         #[test]
-        fn a_tree_holds_the_rows_of_a_set(fan_in in 2..6_usize, steps in vec(btree_set(0..90_u64, 1..70), 1..20)) {
+        fn a_tree_holds_the_rows_of_a_set(fan_in in 2..6_usize, steps in vec(btree_set(0..400_u64, 1..300), 1..20)) {
             let (mut root, mut held) = (None, BTreeSet::new());
             for flipped in steps {
                 let edits: Vec<_> = flipped.iter().map(|&row| Edit::new(row, !held.contains(&row))).collect();

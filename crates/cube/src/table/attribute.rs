@@ -2,7 +2,7 @@
 //!
 //! They are made when a query first needs them, and take no notice of which rows are live.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::Hash;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
@@ -10,7 +10,6 @@ use arrow::array::{Array, ArrayRef, AsArray, MapArray, StringArray, UInt32Array}
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Float64Type, Int64Type, UInt16Type};
-use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashMapExt};
 use roaring::RoaringBitmap;
 
@@ -33,8 +32,8 @@ pub(crate) struct Attribute {
     pub values: ArrayRef,
     /// The values again, where they are whole numbers.
     wholes: Vec<i64>,
-    /// The place of a word by its hash, which a search would miss the cache a dozen times to find.
-    hashed: HashMap<u32, u16>,
+    /// The places of short words, which a search would miss the cache a dozen times to find.
+    short: HashMap<ShortWord, u16>,
     /// For each value.
     pub rows: Vec<RoaringBitmap>,
     /// The rows that are not null.
@@ -97,7 +96,7 @@ impl Attribute {
         let firsts = UInt32Array::from_iter_values(found.iter().map(|(_, rows)| rows[0]));
         Some(Self {
             values: take(column, &firsts, None).ok()?,
-            hashed: HashMap::new(),
+            short: HashMap::new(),
             wholes: found.iter().map(|&(value, _)| value).collect(),
             rows: found.into_iter().map(|(_, rows)| bitmap(rows)).collect(),
             present: present(),
@@ -108,7 +107,11 @@ impl Attribute {
         found.sort_unstable_by_key(|&(word, _)| word);
         Self {
             values: Arc::new(StringArray::from_iter_values(found.iter().map(|&(word, _)| word))),
-            hashed: found.iter().zip(0..).map(|(&(word, _), place)| (hash(word), place)).collect(),
+            short: found
+                .iter()
+                .zip(0..)
+                .filter_map(|(&(word, _), at)| Some((short(word)?, at)))
+                .collect(),
             wholes: Vec::new(),
             rows: found.into_iter().map(|(_, rows)| bitmap(rows)).collect(),
             present,
@@ -117,12 +120,10 @@ impl Attribute {
 
     /// The places of the values in a range, whose keys are of this attribute's type.
     pub fn places(&self, (low, high): &KeyRange) -> Range<usize> {
-        if let (Bound::Included(Key::Text(word)), true) = (low, low == high) {
-            match self.hashed.get(&hash(word)).map(|&place| usize::from(place)) {
-                None => return 0..0,
-                Some(at) if self.values.as_string::<i32>().value(at) == word => return at..at + 1,
-                Some(_) => {}
-            }
+        if let (Bound::Included(Key::Text(word)), true) = (low, low == high)
+            && let Some(word) = short(word)
+        {
+            return self.short.get(&word).map_or(0..0, |&at| at.into()..usize::from(at) + 1);
         }
         let start = match low {
             Bound::Included(key) => self.search(key).unwrap_or_else(|place| place),
@@ -178,8 +179,13 @@ pub(crate) fn wholes(column: &ArrayRef) -> Option<ScalarBuffer<i64>> {
     Some(wholes.as_primitive::<Int64Type>().values().clone())
 }
 
-fn hash(word: &str) -> u32 {
-    FixedState::default().hash_one(word) as u32
+/// Padded with a byte that UTF-8 never has.
+type ShortWord = [u8; 14];
+
+fn short(word: &str) -> Option<ShortWord> {
+    let mut padded = [0xff; _];
+    padded.get_mut(..word.len())?.copy_from_slice(word.as_bytes());
+    Some(padded)
 }
 
 /// `pairs` are in the order of their rows.

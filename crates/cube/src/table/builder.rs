@@ -122,10 +122,12 @@ pub(crate) fn pick(
         }
         ColumnType::Text => {
             let coded: Vec<_> = arrays.map(|array| array.as_dictionary::<UInt16Type>()).collect();
-            let text = |&(segment, row): &(usize, usize)| {
-                Some(coded[segment].values().as_string::<i32>().value(coded[segment].key(row)?))
-            };
-            Ok(Arc::new(places.iter().map(text).collect::<StringArray>()))
+            // Each step is a short loop of its own, so that its cache misses overlap.
+            let words = Vec::from_iter(coded.iter().map(|coded| coded.values().as_string::<i32>()));
+            let codes = Vec::from_iter(places.iter().map(|&(at, row)| coded[at].key(row)));
+            let texts =
+                places.iter().zip(codes).map(|(&(at, _), code)| Some(words[at].value(code?)));
+            Ok(Arc::new(StringArray::from(Vec::from_iter(texts))))
         }
         _ => Ok(interleave(&Vec::from_iter(arrays), places)?),
     }

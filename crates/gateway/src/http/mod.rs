@@ -27,12 +27,16 @@ use cellcube_query::{Engine, MAX_SQL_BYTES};
 use problem::Problem;
 use serde::Serialize;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::background::{self, Signals};
 
 /// A waiting request looks again this often even if nothing is written: a trigger's pause can end.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// Each takes a thread. So many can fill a shared commit, and more would only crowd out queries.
+const SMALL_LOADS: usize = 24;
 
 const ROUTES: &str = "GET /v1/sql?q=SELECT+1, or POST the SQL to /v1/sql; \
     PUT or GET /v1/cells/ROW_KEY/COLUMN/REF_KEY; POST /v1/tables/TABLE/rows; \
@@ -49,6 +53,7 @@ pub struct Server {
 struct App {
     engine: Arc<Engine>,
     signals: Arc<Signals>,
+    small_loads: Arc<Semaphore>,
 }
 
 impl Server {
@@ -70,7 +75,11 @@ impl Server {
     /// any moment loses nothing.
     pub async fn run(self) -> io::Result<()> {
         let (_running, signals) = background::start(&self.engine);
-        let router = routes().with_state(App { engine: self.engine, signals: Arc::new(signals) });
+        let router = routes().with_state(App {
+            engine: self.engine,
+            signals: Arc::new(signals),
+            small_loads: Arc::new(Semaphore::new(SMALL_LOADS)),
+        });
         let listener = self.listener.tap_io(|connection| _ = connection.set_nodelay(true));
         axum::serve(listener, router).await
     }

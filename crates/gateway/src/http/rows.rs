@@ -45,6 +45,7 @@ pub(super) async fn load(
     };
     request::stream(body, MAX_LOAD_BYTES, "use `cellcube load`, which has no limit", write).await?;
     let engine = app.engine.clone();
+    let _turn = if spool.is_none() { app.small_loads.acquire().await.ok() } else { None };
     app.run(move |_| {
         let inputs = vec![match spool {
             Some(file) => Input::of_spool("the body", file, format)?,
