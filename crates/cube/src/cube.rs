@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cellcube_store::{AddedId, Commit, Settlement, Store, TableChange, Version};
 use parking_lot::{Mutex, MutexGuard};
@@ -25,6 +26,8 @@ pub struct Cube {
     recent: Mutex<Recent>,
     /// Past tables are rebuilt one at a time, which bounds their memory and shares the work.
     rebuilding: Mutex<()>,
+    /// Whether something calls [`Self::compact`], so that no query need wait for a large merge.
+    compacted: AtomicBool,
 }
 
 /// The whole store at one version, with the rows of the tables that were asked for.
@@ -77,8 +80,8 @@ impl Snapshot {
 
 impl Cube {
     pub fn new(store: Store) -> Self {
-        let (catalog, followers, recent, rebuilding) = Default::default();
-        Self { store, catalog, followers, recent, rebuilding }
+        let (catalog, followers, recent, rebuilding, compacted) = Default::default();
+        Self { store, catalog, followers, recent, rebuilding, compacted }
     }
 
     pub fn store(&self) -> &Store {
@@ -116,6 +119,7 @@ impl Cube {
         drop(catalog);
 
         for (name, slot, mut follower, changes) in work {
+            follower.defers_merges = self.compacted.load(Ordering::Relaxed);
             let table = follower.reach(&self.store, &tables[name], &changes, &snapshot.version)?;
             snapshot.loaded.insert(name.clone(), table);
             **slot = Some(follower);
@@ -188,10 +192,22 @@ impl Cube {
         Ok(self.catalog()?.outline())
     }
 
-    /// Brings every table into memory, up to date.
-    pub fn refresh(&self) -> Result<()> {
-        let names = self.snapshot(&BTreeSet::new())?.tables;
-        names.keys().try_for_each(|name| self.snapshot(&BTreeSet::from([name.clone()])).map(drop))
+    /// Does a merge that is due in each table, while queries and corrections go on, and says whether
+    /// there was any. Whoever calls this must go on doing so.
+    pub fn compact(&self) -> Result<bool> {
+        self.compacted.store(true, Ordering::Relaxed);
+        let (slots, mut any) = (Vec::from_iter(self.followers.lock().values().cloned()), false);
+        for slot in slots {
+            let begun =
+                slot.lock().as_mut().and_then(|own| Some((own.begin_merge()?, own.lineage)));
+            let Some(((merge, kinds), lineage)) = begun else { continue };
+            let merged = merge.run(&kinds);
+            if let Some(follower) = slot.lock().as_mut().filter(|own| own.lineage == lineage) {
+                follower.end_merge(&merge, merged)?;
+            }
+            any = true;
+        }
+        Ok(any)
     }
 
     /// Takes a table out of the catalog. Its cells stay in the log, as all history does.

@@ -20,6 +20,7 @@ use crate::webhook;
 
 /// Tables follow each write at once, so that a query seldom finds any left to take in.
 const TABLES_INTERVAL: Duration = Duration::from_millis(2);
+const COMPACTION_INTERVAL: Duration = Duration::from_millis(50);
 const ROLLUPS_INTERVAL: Duration = Duration::from_millis(200);
 /// Cells gather for this long, so that each step of an index takes in many.
 const INDEXES_INTERVAL: Duration = Duration::from_millis(100);
@@ -63,6 +64,10 @@ pub(crate) fn start(engine: &Arc<Engine>) -> (Running, Signals) {
     let own = engine.clone();
     running.repeat(cube, "building rollups", move |_| {
         Ok(own.build_rollups().map(|()| ROLLUPS_INTERVAL)?)
+    });
+
+    running.repeat(cube, "compacting", |cube| {
+        Ok(if cube.compact()? { Duration::ZERO } else { COMPACTION_INTERVAL })
     });
 
     running.repeat(cube, "indexing", |cube| {

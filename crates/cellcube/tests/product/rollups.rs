@@ -230,3 +230,21 @@ fn a_kept_plan_is_not_used_once_it_would_be_refused() {
         (json!([[[5.0, 6.0]]]), json!({"d": "2026-03-02"}))
     );
 }
+
+#[test]
+fn corrections_that_arrive_during_large_merges_all_count() {
+    let row = |k: usize, x: usize| {
+        format!("{k},g{},{}\n", (k + x) % 3, vec![x.to_string(); 2000].join(";"))
+    };
+    let rows = |keys: std::ops::Range<usize>, x| {
+        format!("k,g,v\n{}", String::from_iter(keys.map(|k| row(k, x))))
+    };
+    let live = Live::new(&rows(0..120, 0), "--key k", "rollups = [['g']]");
+    for step in 0..48 {
+        live.load(&rows(step % 12 * 10..step % 12 * 10 + 10, step / 12 + 1));
+        live.gives(
+            "SELECT sum(v)[2000], count(*) FROM t",
+            json!([[10.0 * (step + 1) as f64, 120]]),
+        );
+    }
+}

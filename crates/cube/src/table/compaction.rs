@@ -3,66 +3,103 @@
 //! A segment that is more than half dead is rewritten. Small neighbours are merged once they are
 //! of like size, so a row is copied only a logarithmic number of times.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use arrow::array::UInt32Array;
 
 use super::LiveSegment;
 use super::builder::gather;
-use super::segment::{Run, Segment, Widths};
+use super::parts::Merge;
+use super::segment::{Run, Segment, Widths, is_small};
 use crate::Result;
 use crate::schema::ColumnType;
 
-struct Group {
-    range: Range<usize>,
-    live_rows: usize,
+/// What decides whether a segment is merged, kept apart from it so that deciding reads none.
+#[derive(Clone)]
+pub(super) struct Size {
+    pub live_rows: usize,
+    rows: usize,
+    row_bytes: usize,
+    capacity: usize,
     widths: Widths,
+}
+
+struct Group<'a> {
+    range: Range<usize>,
+    size: Cow<'a, Size>,
     rewrite: bool,
 }
 
-impl Group {
+impl Size {
+    pub fn of(segment: &Segment) -> Self {
+        let (rows, widths) = (segment.rows(), segment.widths());
+        Self {
+            live_rows: rows,
+            rows,
+            row_bytes: segment.bytes() / rows.max(1),
+            capacity: widths.capacity(),
+            widths,
+        }
+    }
+
     fn is_small(&self) -> bool {
-        self.widths.is_small(self.live_rows)
+        is_small(self.live_rows, self.capacity)
+    }
+
+    fn live_bytes(&self) -> usize {
+        self.live_rows * self.row_bytes
     }
 }
 
-/// Which runs of the segments, given with their live rows, should each become one.
-pub(super) fn plan<'a>(segments: impl Iterator<Item = (&'a Segment, usize)>) -> Vec<Range<usize>> {
-    let mut groups: Vec<Group> = Vec::new();
-    for (index, (segment, live_rows)) in segments.enumerate() {
-        let rewrite = live_rows * 2 < segment.rows();
-        let mut last =
-            Group { range: index..index + 1, live_rows, widths: segment.widths(), rewrite };
-        while let Some(earlier) = groups.pop_if(|earlier| {
+/// Which runs of the segments should each become one, of at most `most_bytes`.
+pub(super) fn plan<'a>(
+    sizes: impl Iterator<Item = &'a Size>,
+    most_bytes: usize,
+) -> Vec<Range<usize>> {
+    let mut groups: Vec<Group<'_>> = Vec::new();
+    for (index, size) in sizes.enumerate() {
+        let rewrite = size.live_rows * 2 < size.rows && size.live_bytes() <= most_bytes;
+        let mut last = Group { range: index..index + 1, size: Cow::Borrowed(size), rewrite };
+        while let Some(earlier) = groups.pop_if(|Group { size: earlier, .. }| {
+            let rows = earlier.live_rows + last.size.live_rows;
             earlier.is_small()
-                && last.is_small()
-                && earlier.live_rows <= 2 * last.live_rows
-                && last.widths.admit(&earlier.widths.0, earlier.live_rows + last.live_rows)
+                && last.size.is_small()
+                && earlier.live_rows <= 2 * last.size.live_rows
+                && earlier.live_bytes() + last.size.live_bytes() <= most_bytes
+                && last.size.to_mut().widths.admit(&earlier.widths.0, rows)
         }) {
-            last.range.start = earlier.range.start;
-            last.live_rows += earlier.live_rows;
-            last.rewrite = true;
+            let size = last.size.to_mut();
+            size.live_rows += earlier.size.live_rows;
+            (size.row_bytes, size.capacity) =
+                (size.row_bytes.max(earlier.size.row_bytes), size.widths.capacity());
+            (last.range.start, last.rewrite) = (earlier.range.start, true);
         }
         groups.push(last);
     }
     groups.into_iter().filter(|group| group.rewrite).map(|group| group.range).collect()
 }
 
-/// One segment of the live rows of several.
-pub(super) fn merge(kinds: &[ColumnType], old: &[LiveSegment]) -> Result<Segment> {
-    let mut runs: Vec<Run> = Vec::new();
-    let mut parts = Vec::new();
-    for part @ LiveSegment { segment, live, .. } in old {
-        for (cell, ordinal) in part.origins() {
-            match runs.last_mut() {
-                Some(run) if run.cell == cell && run.first_ordinal + run.rows == ordinal => {
-                    run.rows += 1;
+impl Merge {
+    /// One segment of the live rows.
+    pub fn run(&self, kinds: &[ColumnType]) -> Result<Segment> {
+        let mut runs: Vec<Run> = Vec::new();
+        let mut parts = Vec::new();
+        for part @ LiveSegment { segment, live, .. } in &self.old {
+            for (cell, ordinal) in part.origins() {
+                match runs.last_mut() {
+                    Some(run) if run.cell == cell && run.first_ordinal + run.rows == ordinal => {
+                        run.rows += 1;
+                    }
+                    _ => runs.push(Run { cell, first_ordinal: ordinal, rows: 1 }),
                 }
-                _ => runs.push(Run { cell, first_ordinal: ordinal, rows: 1 }),
             }
+            parts.push((
+                &segment.columns[..],
+                UInt32Array::from_iter_values(live.set_indices_u32()),
+            ));
         }
-        parts.push((&segment.columns[..], UInt32Array::from_iter_values(live.set_indices_u32())));
+        runs.shrink_to_fit();
+        Ok(Segment::new(gather(kinds, &parts)?, runs))
     }
-    runs.shrink_to_fit();
-    Ok(Segment::new(gather(kinds, &parts)?, runs))
 }

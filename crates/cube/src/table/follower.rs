@@ -1,55 +1,43 @@
 //! Keeps one table current: applies its part of the log in order, and publishes a snapshot after the last.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
 use cellcube_store::{AddedId, Cursor, RowKey, Span, Store, TableChange, Version};
 use foldhash::{HashMap, HashMapExt, HashSet};
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 
 use super::declared::Row;
+use super::parts::{Merge, Parts, SegmentId};
 use super::reader::{Event, Reader, Stretch};
 use super::segment::{SEGMENT_ROWS, Segment};
-use super::{LiveSegment, Serial, Serials, Slice, Table, compaction, next_stamp};
+use super::{Table, next_stamp};
 use crate::Result;
-use crate::catalog::{Shape, Shapes, SliceKey, TableInfo};
+use crate::catalog::{Shape, Shapes, TableInfo};
 use crate::codec::ROW_COLUMN;
 use crate::model::Declared;
 use crate::schema::{ColumnType, TableSchema};
 
 /// Small commits are read together, up to this size, so that they share segments.
 const STRETCH_BYTES: usize = 24 << 20;
+/// Copying this much holds up a query for a fraction of a millisecond.
+const QUICK_MERGE_BYTES: usize = 256 << 10;
 
 pub(crate) struct Follower {
     schema: Arc<TableSchema>,
     /// `None` for a column that is not read.
     wanted: Vec<Option<ColumnType>>,
-    segments: HashMap<SegmentId, Tracked>,
-    /// Each slice's segments, oldest first.
-    order: BTreeMap<SliceKey, Vec<SegmentId>>,
+    parts: Parts,
+    /// Whether large merges are left to whoever calls [`Self::begin_merge`].
+    pub defers_merges: bool,
     /// Where each key's live row is.
     rows: HashMap<RowKey, (SegmentId, u32)>,
     /// The cells of rows with no key that have been met.
     batches: HashSet<RowKey>,
     /// How far a declared table has read.
     cursor: Cursor,
-    next_id: SegmentId,
-    next_serial: Serial,
-    lineage: u64,
+    pub lineage: u64,
     published: Option<Arc<Table>>,
-}
-
-type SegmentId = u32;
-
-struct Tracked {
-    segment: Arc<Segment>,
-    live: BooleanBufferBuilder,
-    live_rows: usize,
-    serials: Serials,
-    /// What snapshots share, until a row dies.
-    frozen: Option<LiveSegment>,
 }
 
 impl Follower {
@@ -61,13 +49,11 @@ impl Follower {
         Self {
             schema: schema.clone(),
             wanted: wanted.collect(),
-            segments: HashMap::new(),
-            order: BTreeMap::new(),
+            parts: Parts::default(),
+            defers_merges: false,
             rows: HashMap::new(),
             batches: HashSet::default(),
             cursor: Cursor::default(),
-            next_id: 0,
-            next_serial: 0,
             lineage: next_stamp(),
             published: None,
         }
@@ -121,7 +107,7 @@ impl Follower {
                 }
             }
             self.apply(reader.finish()?);
-            self.compact()?;
+            self.compact(page.ended)?;
         }
         if let Some(table) = self.published.as_ref().filter(|_| !changed) {
             return Ok(table.clone());
@@ -131,7 +117,7 @@ impl Follower {
         let shapes: Shapes =
             lengths.map(|(id, length)| (id, Shape { length, labels: None })).collect();
         info.slices =
-            Arc::new(self.order.keys().map(|slice| (slice.clone(), shapes.clone())).collect());
+            Arc::new(self.parts.slices().map(|slice| (slice.clone(), shapes.clone())).collect());
         info.rows = self.rows.len() as u64;
         Ok(self.publish(info))
     }
@@ -149,37 +135,26 @@ impl Follower {
             return Ok(table.clone());
         }
         // A few stretches at a time, so that rows which have since died are let go on the way.
-        for wave in stretches(store, changes)?.chunks(2 * rayon::current_num_threads()) {
+        let stretches = stretches(store, changes)?;
+        for wave in stretches.chunks(2 * rayon::current_num_threads()) {
             let read =
                 |spans: &Vec<Span>| Reader::new(&self.schema, &self.wanted).read(store, spans);
             for stretch in wave.par_iter().map(read).collect::<Result<Vec<_>>>()? {
                 self.apply(stretch);
             }
-            self.compact()?;
+            self.compact(stretches.len() == 1)?;
         }
         Ok(self.publish(info.clone()))
     }
 
     fn publish(&mut self, info: TableInfo) -> Arc<Table> {
-        let mut slices = BTreeMap::new();
-        for (key, ids) in &self.order {
-            ids.iter().for_each(|id| _ = self.segments.get_mut(id).expect("listed").freeze());
-            let parts = || ids.iter().flat_map(|id| &self.segments[id].frozen);
-            let same = |old: &&Slice| old.iter().map(|p| p.stamp).eq(parts().map(|p| p.stamp));
-            let old = self.published.as_ref().and_then(|table| table.slices.get(key)).filter(same);
-            slices.insert(key.clone(), old.cloned().unwrap_or_else(|| parts().cloned().collect()));
-        }
+        let slices = self.parts.freeze(self.published.as_ref().map(|table| &table.slices));
         self.published.insert(Arc::new(Table::new(info, self.lineage, slices))).clone()
     }
 
     fn apply(&mut self, Stretch { segments, events }: Stretch) {
-        let first_id = self.next_id;
-        for (slice, segment) in segments {
-            let serials = Serials::From(self.next_serial);
-            self.next_serial += segment.rows() as u64;
-            let id = self.track(segment, serials);
-            self.order.entry(slice).or_default().push(id);
-        }
+        let first_id = self.parts.next_id;
+        segments.into_iter().for_each(|(slice, segment)| self.parts.push(slice, segment));
         // Each bitmap of a cell is part of the one before, so the last is all that counts.
         let mut kept = HashMap::new();
         for event in events {
@@ -193,88 +168,49 @@ impl Follower {
                     if !self.batches.insert(cell) {
                         kept.remove(&cell);
                         let none = HashMap::from_iter([(cell, RoaringBitmap::new())]);
-                        let earlier =
-                            self.segments.iter_mut().filter(|(id, _)| **id < first_id + index);
-                        earlier.for_each(|(_, tracked)| tracked.keep_only(&none));
+                        self.parts.keep_only(&none, first_id + index);
                     }
                     None
                 }
                 Event::Kept(cell, ordinals) => kept.insert(cell, ordinals).and(None),
             };
-            if let Some((id, row)) = old {
-                self.segments
-                    .get_mut(&id)
-                    .expect("a live row's segment is kept")
-                    .kill(row as usize);
-            }
+            old.into_iter().for_each(|(id, row)| self.parts.kill(id, row));
         }
         if !kept.is_empty() {
-            self.segments.values_mut().for_each(|tracked| tracked.keep_only(&kept));
+            self.parts.keep_only(&kept, SegmentId::MAX);
         }
     }
 
-    fn track(&mut self, segment: Segment, serials: Serials) -> SegmentId {
-        let live_rows = segment.rows();
-        let mut live = BooleanBufferBuilder::new(live_rows);
-        live.append_n(live_rows, true);
-        let id = self.next_id;
-        self.next_id += 1;
-        self.segments.insert(
-            id,
-            Tracked { segment: Arc::new(segment), live, live_rows, serials, frozen: None },
-        );
-        id
-    }
-
-    fn compact(&mut self) -> Result<()> {
-        self.segments.retain(|_, tracked| tracked.live_rows > 0);
-        for (slice, mut ids) in std::mem::take(&mut self.order) {
-            ids.retain(|id| self.segments.contains_key(id));
-            let sizes = ids.iter().map(|id| &self.segments[id]).map(|t| (&*t.segment, t.live_rows));
-            for range in compaction::plan(sizes).into_iter().rev() {
-                let old = ids[range.clone()].iter().filter_map(|id| self.segments.remove(id));
-                let old: Vec<_> = old.map(|mut tracked| tracked.freeze().clone()).collect();
-                let merged = compaction::merge(&self.schema.kinds(), &old)?;
-                if !self.schema.key.is_empty() {
-                    let places = merged.runs.iter().zip(0..);
-                    self.rows.extend(places.map(|(run, row)| (run.cell, (self.next_id, row))));
-                }
-                let serials =
-                    Serials::Listed(old.iter().flat_map(LiveSegment::live_serials).collect());
-                ids.splice(range, [self.track(merged, serials)]);
-            }
-            if !ids.is_empty() {
-                self.order.insert(slice, ids);
-            }
+    /// After a short stretch of the log, someone is probably waiting for a quick answer.
+    fn compact(&mut self, is_short: bool) -> Result<()> {
+        self.parts.drop_dead();
+        let most_bytes =
+            if self.defers_merges && is_short { QUICK_MERGE_BYTES } else { usize::MAX };
+        for merge in self.parts.begin_merges(usize::MAX, most_bytes) {
+            self.install(&merge, merge.run(&self.schema.kinds())?);
         }
         Ok(())
     }
-}
 
-impl Tracked {
-    fn kill(&mut self, row: usize) {
-        if self.live.get_bit(row) {
-            self.live.set_bit(row, false);
-            self.live_rows -= 1;
-            self.frozen = None;
-        }
+    fn install(&mut self, merge: &Merge, merged: Segment) {
+        let keyed = !self.schema.key.is_empty();
+        self.parts.end_merge(merge, merged, |cell, id, row| {
+            self.rows.extend(keyed.then_some((cell, (id, row))))
+        });
     }
 
-    fn keep_only(&mut self, kept: &HashMap<RowKey, RoaringBitmap>) {
-        let segment = self.segment.clone();
-        if segment.runs.iter().any(|run| kept.contains_key(&run.cell)) {
-            for (row, (cell, ordinal)) in segment.origins().enumerate() {
-                if kept.get(&cell).is_some_and(|ordinals| !ordinals.contains(ordinal)) {
-                    self.kill(row);
-                }
-            }
-        }
+    /// A merge that is due, and the types to run it with. The follower may go on meanwhile.
+    pub fn begin_merge(&mut self) -> Option<(Merge, Vec<ColumnType>)> {
+        Some((self.parts.begin_merges(1, usize::MAX).pop()?, self.schema.kinds()))
     }
 
-    fn freeze(&mut self) -> &LiveSegment {
-        self.frozen.get_or_insert_with(|| {
-            LiveSegment::new(self.segment.clone(), self.live.finish_cloned(), self.serials.clone())
-        })
+    pub fn end_merge(&mut self, merge: &Merge, merged: Result<Segment>) -> Result<()> {
+        let merged = merged.inspect_err(|_| self.parts.abandon(merge))?;
+        self.install(merge, merged);
+        self.parts.drop_dead();
+        let info = self.published.as_ref().map(|table| table.info.clone());
+        info.into_iter().for_each(|info| _ = self.publish(info));
+        Ok(())
     }
 }
 

@@ -9,6 +9,7 @@ mod compaction;
 mod declared;
 mod follower;
 mod history;
+mod parts;
 mod reader;
 mod reference;
 mod segment;

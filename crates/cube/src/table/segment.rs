@@ -60,7 +60,7 @@ impl Segment {
 
     /// Whether compaction may yet merge it with its neighbours.
     pub fn is_small(&self) -> bool {
-        self.widths().is_small(self.rows())
+        is_small(self.rows(), self.widths().capacity())
     }
 
     pub fn rows(&self) -> usize {
@@ -112,10 +112,6 @@ impl Widths {
         fits
     }
 
-    pub fn is_small(&self, rows: usize) -> bool {
-        rows * 4 < self.capacity()
-    }
-
     /// The most rows that a segment of these widths holds.
     pub fn capacity(&self) -> usize {
         capacity(self.0.iter().sum())
@@ -124,4 +120,8 @@ impl Widths {
 
 fn capacity(row_bytes: usize) -> usize {
     (SEGMENT_VECTOR_BYTES / row_bytes.max(1)).clamp(1, SEGMENT_ROWS)
+}
+
+pub(super) fn is_small(rows: usize, capacity: usize) -> bool {
+    rows * 4 < capacity
 }
