@@ -10,7 +10,7 @@ use arrow::buffer::BooleanBuffer;
 use roaring::RoaringBitmap;
 
 use super::selector::intersection;
-use super::{Expr, RowExpr, Selection, Selector};
+use super::{Expr, RowExpr, Selection};
 use crate::Result;
 use crate::schema::TableSchema;
 use crate::table::{LiveSegment, Slice, Table};
@@ -83,8 +83,7 @@ impl Scan {
         self.select_each(index..index + 1).next().expect("there is one segment")
     }
 
-    /// Those of each segment in turn. Finding a bitmap is a chain of cache misses, so each condition
-    /// is looked up in all the segments at once, where the chains overlap.
+    /// Those of each segment in turn.
     pub(super) fn select_each(
         &self,
         indexes: Range<usize>,
@@ -95,10 +94,16 @@ impl Scan {
             bitmaps: Vec::new(),
         };
         let mut all: Vec<_> = indexes.map(start).collect();
-        for condition in
-            self.conditions.iter().filter(|own| own.selector().is_some_and(Selector::is_direct))
-        {
-            all.iter_mut().for_each(|finding| finding.look_up(condition, 0));
+        for condition in &self.conditions {
+            let Some(selector) = condition.selector().filter(|own| own.is_direct()) else {
+                continue;
+            };
+            let open = Vec::from_iter(
+                all.iter_mut().filter(|finding| finding.place_of(condition).is_some()),
+            );
+            let found = selector
+                .rows_in_each(&Vec::from_iter(open.iter().map(|finding| &*finding.part.segment)));
+            open.into_iter().zip(found).for_each(|(finding, rows)| finding.settle(condition, rows));
         }
         all.into_iter().map(|finding| finding.finish(&self.schema))
     }
@@ -112,12 +117,15 @@ struct Finding<'a> {
     bitmaps: Vec<Cow<'a, RoaringBitmap>>,
 }
 
-impl Finding<'_> {
-    fn look_up(&mut self, condition: &Expr, most_values: usize) {
-        let Some(open) = &mut self.open else { return };
-        if let Some(place) = open.iter().position(|own| Arc::ptr_eq(own, condition))
-            && let Some(rows) =
-                condition.selector().and_then(|own| own.rows(&self.part.segment, most_values))
+impl<'a> Finding<'a> {
+    fn place_of(&self, condition: &Expr) -> Option<usize> {
+        self.open.as_ref()?.iter().position(|own| Arc::ptr_eq(own, condition))
+    }
+
+    /// Lets a bitmap, if there is one, stand for an open condition.
+    fn settle(&mut self, condition: &Expr, rows: Option<Cow<'a, RoaringBitmap>>) {
+        if let (Some(place), Some(rows), Some(open)) =
+            (self.place_of(condition), rows, &mut self.open)
         {
             self.bitmaps.push(rows);
             open.remove(place);
@@ -129,7 +137,10 @@ impl Finding<'_> {
         for condition in self.open.clone().unwrap_or_default() {
             self.bitmaps = Vec::from_iter(intersection(self.bitmaps));
             let left = self.bitmaps.first().map_or(live.len(), |rows| rows.len() as usize);
-            self.look_up(condition, VALUES_PER_ROW * left);
+            self.settle(
+                condition,
+                condition.selector().and_then(|own| own.rows(segment, VALUES_PER_ROW * left)),
+            );
         }
         let Some(open) = self.open else { return Ok(Selection::new(schema, segment, Vec::new())) };
         let rows = Selection::new(

@@ -71,6 +71,32 @@ impl Selector {
         (segment.columns[*column].null_count() == 0 && ranges.iter().any(covers)).then_some(true)
     }
 
+    /// [`Self::rows`] of a direct one, in many segments. Finding a bitmap is a chain of cache misses,
+    /// so each link is taken in all of them at once, where the misses overlap.
+    pub(super) fn rows_in_each<'a>(&self, segments: &[&'a Segment]) -> Vec<Option<Rows<'a>>> {
+        let Self::Test(Test { column, entry: None, wanted: Wanted::Within(ranges) }) = self else {
+            return segments.iter().map(|segment| self.rows(segment, 0)).collect();
+        };
+        let attribute = |bitmaps: &'a Bitmaps| {
+            if let Bitmaps::Column(own) = bitmaps { Some(own) } else { None }
+        };
+        let bitmaps = Vec::from_iter(segments.iter().map(|segment| segment.bitmaps(*column)));
+        let attributes = Vec::from_iter(bitmaps.into_iter().map(attribute));
+        let [range] = &ranges[..] else {
+            return attributes.into_iter().map(|own| Some(within(own?, ranges))).collect();
+        };
+        let found =
+            Vec::from_iter(attributes.into_iter().map(|own| Some(&own?.rows[own?.places(range)])));
+        // Reading the first row of each starts to fetch them all.
+        let firsts = found.iter().filter_map(|rows| rows.as_ref()?.first()?.min());
+        std::hint::black_box(firsts.fold(0, u32::max));
+        let joined = |rows: &'a [RoaringBitmap]| match rows {
+            [only] => Cow::Borrowed(only),
+            all => Cow::Owned(all.union()),
+        };
+        found.into_iter().map(|rows| rows.map(joined)).collect()
+    }
+
     /// The rows that pass, live or not. `None` if a column has no bitmaps, if over `most_values`
     /// would have to be tried, or if one of them fails: it may be in no wanted row.
     pub(super) fn rows<'a>(&self, segment: &'a Segment, most_values: usize) -> Option<Rows<'a>> {
@@ -101,10 +127,9 @@ impl Selector {
 
 impl Wanted {
     fn rows<'a>(&self, of: &'a Attribute, rows: usize, most_values: usize) -> Option<Rows<'a>> {
-        let within = |ranges: &[KeyRange]| union(of, ranges.iter().flat_map(|r| of.places(r)));
         match self {
-            Self::Within(ranges) => Some(within(ranges)),
-            Self::Outside(ranges) => Some(Cow::Owned(&of.present - &*within(ranges))),
+            Self::Within(ranges) => Some(within(of, ranges)),
+            Self::Outside(ranges) => Some(Cow::Owned(&of.present - &*within(of, ranges))),
             Self::Passing(_) if of.rows.len() > most_values => None,
             Self::Passing(condition) => {
                 let null = new_null_array(of.values.data_type(), 1);
@@ -119,6 +144,10 @@ impl Wanted {
             }
         }
     }
+}
+
+fn within<'a>(attribute: &'a Attribute, ranges: &[KeyRange]) -> Rows<'a> {
+    union(attribute, ranges.iter().flat_map(|range| attribute.places(range)))
 }
 
 fn union(attribute: &Attribute, places: impl Iterator<Item = usize>) -> Rows<'_> {
