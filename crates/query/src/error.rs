@@ -58,6 +58,11 @@ fn explain(error: &(dyn Error + 'static)) -> QueryError {
         DataFusionError::ArrowError(error, _) => Invalid(match &**error {
             ArrowError::DivideByZero => "division by zero; divide by nullif(x, 0)".to_owned(),
             ArrowError::ExternalError(inner) => return explain(&**inner),
+            ArrowError::CastError(cause) if cause.contains("cast string") => {
+                format!(
+                    "{cause}; text is compared with text in single quotes, as a month is with '2026-03'"
+                )
+            }
             other => other.to_string(),
         }),
         root @ (DataFusionError::IoError(_) | DataFusionError::ExecutionJoin(_)) => {
@@ -74,7 +79,11 @@ fn for_users(message: &str) -> String {
         let end = message[start..].find('\n').map_or(message.len(), |end| start + end);
         message.replace_range(start..end, "Write names in lower case, or without quotes.");
     }
-    if message.contains("List(") && (message.contains("coerce") || message.contains("coalesce")) {
+    if message.contains("List(Utf8") {
+        message += "\nA list of text is tested with array_has, or in a cube with = or IN.";
+    } else if message.contains("List(")
+        && (message.contains("coerce") || message.contains("coalesce"))
+    {
         message += "\nA vector and a number cannot stand in for each other; for no vector write NULL, \
                     or leave out the ELSE.";
     }

@@ -1,11 +1,13 @@
-//! Refuses comparisons that DataFusion would run, but not as their author means.
+//! Refuses what DataFusion would run, but not as their author means.
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, WindowFunctionDefinition};
+
+use crate::aggregates::Folding;
 
 /// With its quotes forgotten, `2026-03-02` is the number 2021, and would count days from 1970.
 #[derive(Debug)]
@@ -42,5 +44,36 @@ impl FunctionRewrite for DatesAreNotNumbers {
             );
         }
         Ok(Transformed::no(expr))
+    }
+}
+
+/// Many of DataFusion's aggregates take `DISTINCT`, and pass over it.
+#[derive(Debug)]
+pub(crate) struct DistinctIsHeeded;
+
+impl FunctionRewrite for DistinctIsHeeded {
+    fn name(&self) -> &str {
+        "distinct_is_heeded"
+    }
+
+    fn rewrite(&self, expr: Expr, _: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        const HEEDING: &str = "count median percentile_cont var var_pop array_agg string_agg bool_and bool_or bit_and bit_or";
+        let function = match &expr {
+            Expr::AggregateFunction(call) if call.params.distinct => Some(&call.func),
+            Expr::WindowFunction(call) if call.params.distinct => match &call.fun {
+                WindowFunctionDefinition::AggregateUDF(function) => Some(function),
+                WindowFunctionDefinition::WindowUDF(_) => None,
+            },
+            _ => None,
+        };
+        match function
+            .filter(|function| Folding::of(function).is_none())
+            .map(|function| function.name())
+        {
+            Some(name) if !HEEDING.split(' ').any(|known| known == name) => {
+                plan_err!("{name} takes no DISTINCT; use it on a subquery with SELECT DISTINCT")
+            }
+            _ => Ok(Transformed::no(expr)),
+        }
     }
 }

@@ -18,7 +18,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
 use crate::context::Context;
-use crate::guards::DatesAreNotNumbers;
+use crate::guards::{DatesAreNotNumbers, DistinctIsHeeded};
 use crate::plan::{IntoCube, Physical};
 use crate::{aggregates, catalog, functions};
 
@@ -53,9 +53,9 @@ pub(crate) fn new(into_cube: bool) -> SessionState {
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(functions::Operators));
 
     let mut state = builder.build();
-    state
-        .register_function_rewrite(Arc::new(DatesAreNotNumbers))
-        .expect("a session takes any rewrite");
+    for guard in [Arc::new(DatesAreNotNumbers) as _, Arc::new(DistinctIsHeeded) as _] {
+        state.register_function_rewrite(guard).expect("a session takes any rewrite");
+    }
     for function in functions::all(&state) {
         state.register_udf(Arc::new(function)).expect("a session takes any function");
     }

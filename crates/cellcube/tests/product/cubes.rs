@@ -99,6 +99,7 @@ fn a_slicer_has_its_latest_value_unless_the_query_names_it() {
         ask("--measures worst --by ccy,day --where \"book = 'b1'\" --totals"),
         "USD,2026-02-27,-7.0,0 / ,2026-02-27,-7.0,1 / EUR,2026-03-02,-4.0,0 / USD,2026-03-02,-9.0,0 / ,2026-03-02,-6.0,1"
     );
+    assert_eq!(ask("--measures qty --where \"date_part('day', day) + qty > 0\""), "15");
     space.fails("query risk --measures worst --by day.year", &["would mix vectors"]);
     space.fails(
         "query risk --measures worst --where \"day > '2026-01-01'\"",
@@ -114,6 +115,18 @@ fn the_model_can_add_a_slicer_and_give_one_a_default() {
     assert_eq!(space.lines("query c --measures v_sum"), "v_sum / 2.0;2.0");
     assert_eq!(space.lines("query c --measures v_sum --by set"), "set,v_sum / stress,9.0;9.0");
     space.fails("query c --measures v_sum --where \"day < '2026-03-03'\"", &["`day` is a slicer"]);
+}
+
+#[test]
+fn a_level_that_is_made_from_a_slicer_and_more_leaves_it_its_default() {
+    let space = bank();
+    let model = MODEL.replace("qty > 2", "qty > date_part('day', day)");
+    space.apply(&model);
+    assert_eq!(space.lines("query risk --measures qty --by size"), "size,qty / large,12 / small,3");
+    space.apply(
+        &model.replace("rollups", "slicers = [{ column = 'day', default = 2026-03-01 }]\nrollups"),
+    );
+    assert!(space.run("query risk").1.contains("no row has `2026-03-01`"));
 }
 
 #[test]
@@ -176,6 +189,7 @@ fn a_mistake_names_its_line_and_the_nearest_name() {
         ("sum(pnl)", "sum(pln)", ["line 11", "did you mean `pnl`"]),
         ("sum(pnl)", "worst + 1", ["line 11", "worst -> total -> worst"]),
         ("sum(pnl)", "sum(worst)", ["line 11", "is a measure"]),
+        ("sum(qty)", "summ(qty)", ["line 12", "did you mean `sum`"]),
         ("sum(qty)", "sum(ccy)", ["line 12", "takes numbers"]),
         ("count(DISTINCT ccy)", "ccy", ["line 14", "inside an aggregate"]),
         ("count(DISTINCT ccy)", "(SELECT 1)", ["line 14", "subquery"]),
@@ -244,7 +258,8 @@ fn a_row_counts_under_each_of_its_tags_and_once_in_their_total() {
     let rows = [
         json!({"x": 1, "tags": ["a", "b", "a"], "attrs": {"Colour": "red", "size": "S"}}),
         json!({"x": 10, "tags": ["b"], "attrs": {"Colour": "blue"}}),
-        json!({"x": 100, "tags": [], "attrs": null}),
+        json!({"x": 40, "tags": [], "attrs": null}),
+        json!({"x": 60, "tags": null, "attrs": null}),
     ];
     space
         .file("in.jsonl", rows.map(|row| row.to_string()).join("\n"))
@@ -257,6 +272,8 @@ fn a_row_counts_under_each_of_its_tags_and_once_in_their_total() {
         ("tags = 'a'", 1),
         ("tags NOT IN ('a')", 110),
         ("tags IS NULL", 100),
+        ("NOT 'b' = tags", 100),
+        ("NOT (tags IN ('a', 'z') AND x > 0)", 110),
         ("attrs.Colour <> 'red'", 10),
     ] {
         assert_eq!(
@@ -265,7 +282,7 @@ fn a_row_counts_under_each_of_its_tags_and_once_in_their_total() {
         );
     }
     assert_eq!(
-        space.lines("facets t --where \"x < 50\""),
+        space.lines("facets t --where \"x < 20\""),
         "attribute,value,count / x,1,1 / x,10,1 / tags,b,2 / tags,a,1 / attrs.Colour,blue,1 / attrs.Colour,red,1 / attrs.size,S,1 / attrs.size,,1"
     );
 }

@@ -145,6 +145,14 @@ fn deleted_rows_with_no_key_do_not_come_back_beside_their_reload_unasked() {
 }
 
 #[test]
+fn a_condition_keeps_every_quote_of_its_text() {
+    let space = Workspace::new();
+    space.load("k\na'b\na''b\n", "");
+    space.run("delete t --where \"k = 'a''''b' AND now() > '2020-01-01'\"");
+    assert_eq!(space.rows("FROM t"), "a'b");
+}
+
+#[test]
 fn rows_are_deleted_by_a_whole_key_or_a_condition() {
     let space = Workspace::new();
     space.load(

@@ -34,6 +34,7 @@ pub enum Wanted {
     Within(Vec<KeyRange>),
     /// Not null, and not that.
     Outside(Vec<KeyRange>),
+    Null,
     /// This is tried on each value, and on null. It cannot be of a list.
     Passing(Expr),
 }
@@ -130,6 +131,7 @@ impl Wanted {
         match self {
             Self::Within(ranges) => Some(within(of, ranges)),
             Self::Outside(ranges) => Some(Cow::Owned(&of.present - &*within(of, ranges))),
+            Self::Null => Some(Cow::Owned(every_row(rows) - &of.present)),
             Self::Passing(_) if of.rows.len() > most_values => None,
             Self::Passing(condition) => {
                 let null = new_null_array(of.values.data_type(), 1);

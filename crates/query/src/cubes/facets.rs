@@ -36,11 +36,8 @@ pub(crate) fn facets(
     let found =
         cellcube_cube::scan::facets(&cube.start_scan(conditions.into_iter())?, &attributes)?;
     let batch = table(&levels, &found, query.limit.unwrap_or(usize::MAX))?;
-    let about = About {
-        version: snapshot.version.to_string(),
-        warnings: snapshot.warnings(),
-        ..dressing.about
-    };
+    let warnings = [dressing.about.warnings.clone(), snapshot.warnings()].concat();
+    let about = About { version: snapshot.version.to_string(), warnings, ..dressing.about };
     Ok(Answer { schema: batch.schema(), about, batches: stream::iter([Ok(batch)]).boxed() })
 }
 

@@ -11,10 +11,10 @@ use cellcube_cube::model::Formula;
 use cellcube_cube::{ColumnType, column_name, quoted, suggestion};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::functions_nested::expr_fn::{array_has, array_has_any, cardinality, make_array};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit, not};
+use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Ident, VisitMut, VisitorMut};
 
+use super::levels::Level;
 use super::{Fault, Part, Resolved, Result, fault};
 use crate::sql;
 use crate::types::type_name;
@@ -67,7 +67,9 @@ impl Resolved<'_> {
             return self.formula(Part::Measure(name), &measure.expr);
         }
         let hint = match self.simple_level(None, &name) {
-            Ok(Some(_)) => format!("a column goes inside an aggregate, as in sum({name})"),
+            Ok(Some(_)) => format!(
+                "it is a level: put it inside an aggregate, as in max({name}), filter on it with `where`, or group by it"
+            ),
             _ => suggestion(&name, all.iter().map(|measure| &*measure.name)),
         };
         Err(fault!("the cube `{}` has no measure {}; {hint}", self.name, quoted(typed)))
@@ -116,6 +118,14 @@ impl Resolved<'_> {
         }
     }
 
+    /// `None` unless `expr` is a name.
+    pub(super) fn named_level(&self, expr: &ast::Expr) -> Option<Result<Level>> {
+        Some(match path(expr)?[..] {
+            [whole] => self.level(whole),
+            ref path => self.level_at(path),
+        })
+    }
+
     pub(super) fn plan(&self, mut parsed: ast::Expr, scope: Scope) -> Result<Expr> {
         let mut names = Names { cube: self, scope, aggregates: 0, found: HashMap::new(), nodes: 0 };
         if let ControlFlow::Break(fault) = parsed.visit(&mut names) {
@@ -128,8 +138,7 @@ impl Resolved<'_> {
         let (parsed, schema) =
             (ExprWithAlias { expr: parsed, alias: None }, DFSchema::try_from(Schema::new(fields))?);
         let planned = self.state.create_logical_expr_from_sql_expr(parsed, &schema)?;
-        let planned =
-            planned.transform_up(|node| Ok(of_tags(node, &schema))).data()?.unalias_nested().data;
+        let planned = planned.unalias_nested().data;
         let replace = |node: Expr| {
             let named = node.try_as_col().and_then(|column| names.found.get(&column.name));
             Ok(named.cloned().map_or(Transformed::no(node), Transformed::yes))
@@ -144,6 +153,14 @@ impl Resolved<'_> {
             ));
         }
         Ok(planned)
+    }
+}
+
+fn path(name: &ast::Expr) -> Option<Vec<&str>> {
+    match name {
+        ast::Expr::Identifier(name) => Some(vec![&name.value]),
+        ast::Expr::CompoundIdentifier(path) => Some(path.iter().map(|name| &*name.value).collect()),
+        _ => None,
     }
 }
 
@@ -165,36 +182,22 @@ impl Names<'_> {
 
     fn enter(&mut self, expr: &mut ast::Expr) -> Result<()> {
         let is_of_rows = self.scope == Scope::Row || self.aggregates > 0;
-        let path: Vec<&str> = match &*expr {
-            ast::Expr::Function(call) if call.over.is_some() => {
-                return Err(fault!("a cube takes no window function; use SQL for that"));
-            }
-            call if self.is_aggregate(call) && is_of_rows => {
-                return Err(fault!(
-                    "{} is an aggregate, which cannot stand here; filter on measures with `having`",
-                    quoted(&call.to_string())
-                ));
-            }
-            ast::Expr::Identifier(name) => vec![&name.value],
-            ast::Expr::CompoundIdentifier(path) => path.iter().map(|name| &*name.value).collect(),
-            other => {
-                self.aggregates += usize::from(self.is_aggregate(other));
-                return Ok(());
-            }
-        };
-        let (spelling, meaning) = match is_of_rows {
-            true => {
-                let level = if let [whole] = path[..] {
-                    self.cube.level(whole)
-                } else {
-                    self.cube.level_at(&path)
-                };
+        if let ast::Expr::Function(call) = &*expr {
+            self.check_call(call, is_of_rows && self.is_aggregate(expr))?;
+        }
+        let of_tags = if is_of_rows { self.cube.test_of_tags(expr)? } else { None };
+        let (spelling, meaning) = match (of_tags, path(expr).map(|path| path.join("."))) {
+            (Some(test), _) => (format!("[test {}]", self.found.len()), test),
+            (_, Some(name)) if is_of_rows => {
+                let level = self.cube.named_level(expr).expect("it is a name");
                 level
                     .map(|level| (level.name, level.expr))
-                    .map_err(|fault| self.explained(fault, &path))?
+                    .map_err(|fault| self.explained(fault, &name, expr))?
             }
-            false => {
-                (format!("[{}]", column_name(&path.join("."))), self.cube.measure(&path.join("."))?)
+            (_, Some(name)) => (format!("[{}]", column_name(&name)), self.cube.measure(&name)?),
+            (None, None) => {
+                self.aggregates += usize::from(self.is_aggregate(expr));
+                return Ok(());
             }
         };
         let _ = meaning.apply(|node| {
@@ -209,19 +212,48 @@ impl Names<'_> {
         Ok(())
     }
 
-    fn explained(&self, fault: Fault, path: &[&str]) -> Fault {
-        let name = column_name(&path.join("."));
-        match self
-            .cube
-            .measures()
-            .iter()
-            .any(|measure| fault.part.is_none() && measure.name == name)
-        {
+    fn check_call(&self, call: &ast::Function, is_misplaced: bool) -> Result<()> {
+        let (state, name) = (self.cube.state, call.name.to_string().to_lowercase());
+        let known = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
+        let mut known = known.chain(state.higher_order_functions().keys()).map(String::as_str);
+        Err(match is_misplaced {
+            _ if call.over.is_some() || ["grouping", "unnest"].contains(&&*name) => {
+                fault!("a cube takes no window function, `grouping` or `unnest`; use SQL for those")
+            }
             true if self.aggregates > 0 => {
+                fault!("`{name}` is inside another aggregate; take it out")
+            }
+            true => fault!(
+                "`{name}` is an aggregate, and no row has one; it goes in a measure, or in `having`"
+            ),
+            false if known.clone().any(|own| own == name) => return Ok(()),
+            false => {
+                let hint =
+                    Some(suggestion(&name, known.by_ref())).filter(|hint| hint.ends_with('?'));
+                fault!(
+                    "there is no function {}; {}",
+                    quoted(&name),
+                    hint.as_deref().unwrap_or("check its spelling")
+                )
+            }
+        })
+    }
+
+    fn explained(&self, fault: Fault, typed: &str, expr: &ast::Expr) -> Fault {
+        let name = column_name(typed);
+        let is_measure = self.cube.measures().iter().any(|measure| measure.name == name);
+        match expr {
+            _ if fault.part.is_some() => fault,
+            _ if is_measure && self.aggregates > 0 => {
                 fault!("`{name}` is a measure, and so cannot be aggregated again")
             }
-            true => fault!("`{name}` is a measure, and no row has one; filter on it with `having`"),
-            false => fault,
+            _ if is_measure => {
+                fault!("`{name}` is a measure, and no row has one; filter on it with `having`")
+            }
+            ast::Expr::Identifier(Ident { quote_style: Some('"'), .. }) => {
+                fault!("{}\nDouble quotes make a name; text goes in single ones.", fault.error)
+            }
+            _ => fault,
         }
     }
 }
@@ -237,28 +269,6 @@ impl VisitorMut for Names<'_> {
         self.aggregates -= usize::from(self.is_aggregate(expr));
         ControlFlow::Continue(())
     }
-}
-
-/// A list of text is compared as its members are: `tags = 'new'` holds where any of them is that.
-fn of_tags(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    let is =
-        |expr: &Expr, data_type: DataType| expr.get_type(schema).is_ok_and(|own| own == data_type);
-    let is_tags = |expr: &Expr| is(expr, ColumnType::List.arrow());
-    let either = |test: Expr, negated| if negated { not(test) } else { test };
-    let has_any = |tags: Expr| tags.clone().is_not_null().and(cardinality(tags).gt(lit(0_u64)));
-    Transformed::yes(match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Eq | Operator::NotEq), right })
-            if is_tags(&left) && is(&right, DataType::Utf8) =>
-        {
-            either(array_has(*left, *right), op == Operator::NotEq)
-        }
-        Expr::InList(test) if is_tags(&test.expr) => {
-            either(array_has_any(*test.expr, make_array(test.list)), test.negated)
-        }
-        Expr::IsNull(tags) if is_tags(&tags) => not(has_any(*tags)),
-        Expr::IsNotNull(tags) if is_tags(&tags) => has_any(*tags),
-        other => return Transformed::no(other),
-    })
 }
 
 fn depth(expr: &Expr) -> usize {

@@ -272,7 +272,7 @@ impl Level {
     /// A part of a date, or a key of a map.
     fn part(self, part: &str) -> Option<Self> {
         let day = match self.data_type {
-            DataType::Map(..) => {
+            DataType::Map(..) if !part.is_empty() => {
                 let (name, expr) = (format!("{}.{part}", self.name), get_field(self.expr, part));
                 return Some(Self {
                     name,

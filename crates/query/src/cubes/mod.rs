@@ -10,6 +10,7 @@ mod levels;
 mod query;
 mod slicers;
 mod subtotals;
+mod tags;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};

@@ -205,7 +205,7 @@ impl Resolved<'_> {
                     quoted(typed)
                 ));
             }
-            order.push((expr, ascending));
+            order.push((varying(expr, typed)?, ascending));
         }
 
         let all = measures
@@ -265,7 +265,8 @@ impl Resolved<'_> {
         let (conditions, dressing) = self.rows_wanted(&query.filter, &[])?;
         let order = query.order.iter().flat_map(|list| items(list)).map(direction).map(
             |(typed, ascending)| {
-                Ok(self.plan(sql::parse_expression(typed)?, Scope::Row)?.sort(ascending, false))
+                Ok(varying(self.plan(sql::parse_expression(typed)?, Scope::Row)?, typed)?
+                    .sort(ascending, false))
             },
         );
         let output = |level: Level| Output {
@@ -421,6 +422,15 @@ fn look(title: &str, format: &Option<String>) -> Look {
         title: title.to_owned(),
         format: format.as_ref().and_then(|text| text.parse().ok()),
         totalled_from: None,
+    }
+}
+
+fn varying(order: Expr, typed: &str) -> Result<Expr> {
+    match order.as_literal() {
+        Some(_) => {
+            Err(fault!("{} is a constant; order by a name, and not by a position", quoted(typed)))
+        }
+        None => Ok(order),
     }
 }
 

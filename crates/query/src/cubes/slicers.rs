@@ -14,7 +14,7 @@ use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, ident, lit};
 
 use super::formulas::Scope;
-use super::levels::{Level, is_lookup};
+use super::levels::Level;
 use super::{Dressing, Resolved, Result, fault};
 use crate::plan::TableExpr;
 use crate::session;
@@ -67,7 +67,7 @@ impl Resolved<'_> {
     }
 
     /// The conditions on rows, and the start of the dressing. A slicer that `by` or the filter
-    /// names is left to them. Defaults are chosen with no regard to the filter, dates first, and
+    /// chooses among is left to them. Defaults are chosen with no regard to the filter, dates first, and
     /// each among the rows that those before it leave.
     pub(super) fn rows_wanted(
         &self,
@@ -77,11 +77,12 @@ impl Resolved<'_> {
         let typed = typed.iter().filter(|text| !text.trim().is_empty());
         let given =
             typed.map(|text| self.condition(text, Scope::Row)).collect::<Result<Vec<_>>>()?;
-        let mut named = HashSet::new();
+        let (slicers, mut named) =
+            (self.slicers().into_iter().map(|slicer| slicer.column).collect(), HashSet::new());
         given
             .iter()
             .chain(by.iter().map(|level| &level.expr))
-            .for_each(|expr| own_columns(expr, &mut named));
+            .for_each(|expr| choices(expr, &slicers, &mut named));
 
         let schema = &self.table.info.schema;
         let mut dressing = Dressing::default();
@@ -107,6 +108,18 @@ impl Resolved<'_> {
             if let Some(value) = value {
                 let shown =
                     array_value_to_string(&value.to_array()?, 0).map_err(DataFusionError::from)?;
+                let holds = |all: ArrayRef| {
+                    (0..all.len()).any(|at| {
+                        ScalarValue::try_from_array(&all, at).is_ok_and(|own| own == value)
+                    })
+                };
+                if schema.slicers.contains(&id) && !holds(self.values_in_slices(id, &[])?) {
+                    let (name, shown) = (&slicer.column, quoted(&shown));
+                    dressing
+                        .about
+                        .warnings
+                        .push(format!("no row has {shown}, the model's default for `{name}`"));
+                }
                 dressing.about.slicers.push((slicer.column, shown));
                 chosen.push((id, value));
             }
@@ -155,13 +168,23 @@ impl Resolved<'_> {
     }
 }
 
-/// The columns that an expression names itself, and not only so as to look up a joined row.
-pub(super) fn own_columns(expr: &Expr, found: &mut HashSet<String>) {
-    use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-    let _ = expr.apply(|node| {
-        found.extend(node.try_as_col().map(|column| column.name.clone()));
-        Ok(if is_lookup(node) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
-    });
+/// The slicers that an expression chooses among: those of its tests that are of slicers alone. A
+/// trade's time to maturity is made from the date too, but is no reason to add up several dates.
+fn choices(expr: &Expr, slicers: &HashSet<String>, found: &mut HashSet<String>) {
+    match expr {
+        Expr::BinaryExpr(both) if both.op.is_logic_operator() => {
+            [&both.left, &both.right].into_iter().for_each(|side| choices(side, slicers, found));
+        }
+        Expr::Not(test) => choices(test, slicers, found),
+        _ => {
+            let columns = HashSet::from_iter(
+                expr.column_refs().into_iter().map(|column| column.name.clone()),
+            );
+            found.extend(
+                Some(columns).filter(|columns| columns.is_subset(slicers)).into_iter().flatten(),
+            );
+        }
+    }
 }
 
 fn greatest(values: &ArrayRef) -> Result<Option<ScalarValue>> {

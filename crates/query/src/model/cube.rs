@@ -119,8 +119,14 @@ pub(super) fn compile(
     let (mut hierarchies, mut rollups) = (Vec::new(), Vec::new());
     for (typed, members) in in_order(&entry.hierarchies) {
         let (name, members) = (part_name(typed)?, levels(members)?);
-        if members.is_empty() || cube.level(&name).is_ok() {
-            return Err(at(typed, "a hierarchy needs some levels, and a name that no level has"));
+        if members.is_empty() {
+            return Err(at(typed, format!("the hierarchy `{name}` is empty; list its levels")));
+        }
+        if cube.level(&name).is_ok() {
+            return Err(at(
+                typed,
+                format!("`{name}` is a level already; give the hierarchy another name"),
+            ));
         }
         hierarchies.push((name, members));
     }

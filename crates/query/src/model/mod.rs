@@ -111,7 +111,14 @@ impl Engine {
             Ok(()) => Ok((compiler.model, compiler.warnings)),
             Err(Mistake(span, problem)) => {
                 let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-                Err(QueryError::Invalid(format!("{name}, line {line}: {problem}")))
+                let is_flat = problem.contains("a sequence")
+                    && text.lines().nth(line - 1).is_some_and(|l| l.contains("rollups"));
+                let hint = if is_flat {
+                    r#"; each rollup is a list, as in rollups = [["book"]]"#
+                } else {
+                    ""
+                };
+                Err(QueryError::Invalid(format!("{name}, line {line}: {problem}{hint}")))
             }
         }
     }

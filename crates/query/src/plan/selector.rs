@@ -10,7 +10,9 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, Literal, NotExpr};
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal, NotExpr,
+};
 use datafusion::physical_expr::utils::collect_columns;
 
 use super::expr::{Physical, TableExpr};
@@ -115,8 +117,15 @@ fn ranges(test: &Physical, data_type: &DataType) -> Option<(Vec<KeyRange>, bool)
     Some((vec![range], operator == Operator::NotEq))
 }
 
-/// `array_has` and its kin, on a list of text.
+/// `IS NULL`, and `array_has` and its kin, on a list of text.
 fn elements(test: &Physical, column: usize, negated: bool) -> Option<Selector> {
+    let is_null = test.downcast_ref::<IsNullExpr>().map(|test| (test.arg(), true));
+    if let Some((list, is_null)) =
+        is_null.or(test.downcast_ref::<IsNotNullExpr>().map(|test| (test.arg(), false)))
+    {
+        let wanted = if is_null == negated { Wanted::Outside(Vec::new()) } else { Wanted::Null };
+        return list.is::<Column>().then_some(Selector::Test(Test { column, entry: None, wanted }));
+    }
     let call = test.downcast_ref::<ScalarFunctionExpr>()?;
     let [list, sought] = call.args() else { return None };
     let words: Vec<&str> = match (call.name(), literal(sought).filter(|_| list.is::<Column>())?) {

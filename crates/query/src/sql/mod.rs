@@ -1,6 +1,7 @@
 //! From text to a syntax tree that only reads, is within limits, and is ready to plan.
 
 mod limits;
+mod precedence;
 
 use std::ops::ControlFlow;
 
@@ -108,7 +109,12 @@ pub(crate) fn split_condition(text: &str) -> Result<Vec<String>, QueryError> {
     let parser =
         Parser::new(&GenericDialect).with_options(ParserOptions::new().with_unescape(false));
     let whole = parser.try_with_sql(text).and_then(|mut parser| parser.parse_expr());
-    let (mut parts, mut rest) = (Vec::new(), vec![whole.map_err(DataFusionError::from)?]);
+    let mut whole = whole.map_err(DataFusionError::from)?;
+    let _ = visit_expressions_mut(&mut whole, |expr| {
+        precedence::put_right(expr);
+        ControlFlow::<()>::Continue(())
+    });
+    let (mut parts, mut rest) = (Vec::new(), vec![whole]);
     while let Some(expr) = rest.pop() {
         match expr {
             Expr::BinaryOp { left, op: BinaryOperator::And, right } => rest.extend([*right, *left]),
@@ -192,6 +198,7 @@ impl VisitorMut for Respell {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        precedence::put_right(expr);
         if let Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } = expr
             && !matches!(**operand, Expr::Value(_) | Expr::Interval(_))
         {
