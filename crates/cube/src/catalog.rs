@@ -1,7 +1,7 @@
 //! Which tables exist and what has been committed to them, the model and the tags, replayed from
 //! the log.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -24,6 +24,8 @@ pub(crate) const TABLE_COLUMN: &str = "$table";
 const SHAPE_COLUMN: &str = "$shape";
 const MODEL_COLUMN: &str = "$model";
 const TAG_COLUMN: &str = "$tag";
+/// Of each table's commits. A reader that is further behind gets them from the log.
+const REMEMBERED_CHANGES: usize = 2048;
 /// Frozen: every table's id derives from it.
 const NAMESPACE: Uuid = Uuid::from_bytes(*b"cellcube.tables.");
 
@@ -107,23 +109,29 @@ pub(crate) struct Catalog {
     pub tags: BTreeMap<String, Version>,
     /// The version at which a model first named each trigger.
     pub trigger_starts: HashMap<String, Version>,
-    /// The number of each commit, in order.
-    commits: Vec<AddedId>,
+    last_commit: AddedId,
     /// How often each name has been dropped, by the row key of its `$table` cells.
     drops: HashMap<RowKey, u32>,
-    /// These two are of every table that has ever been loaded.
+    /// Of every table that has ever been loaded.
     schemas: BTreeMap<(Uuid, u32), Arc<TableSchema>>,
-    history: HashMap<Uuid, Vec<(AddedId, TableChange)>>,
+    history: HashMap<Uuid, Latest>,
+}
+
+/// All of a table's changes after some commit, with the numbers of theirs.
+#[derive(Default)]
+struct Latest {
+    after: AddedId,
+    changes: VecDeque<(AddedId, TableChange)>,
 }
 
 impl Catalog {
     /// `until` must hold all that the catalog has read.
     pub fn advance(&mut self, store: &Store, until: Version) -> Result<()> {
         let columns = [TABLE_COLUMN, SHAPE_COLUMN, MODEL_COLUMN, TAG_COLUMN];
-        let entries = store.commits(&columns, &self.version, &until)?;
+        let numbers = (self.version.commit_number(), until.commit_number());
         self.version = until;
         // A commit applied in part must not be built on, so a failure starts the replay afresh.
-        let applied = entries.into_iter().try_for_each(|entry| self.apply(entry));
+        let applied = store.each_commit(&columns, numbers, |entry| self.apply(entry));
         applied.inspect_err(|_| *self = Self::default())
     }
 
@@ -133,15 +141,9 @@ impl Catalog {
             tables: self.tables.clone(),
             model: self.model.clone(),
             loaded: HashMap::new(),
-            last_commit: self.last_commit(&self.version),
+            last_commit: self.last_commit,
             past: false,
         }
-    }
-
-    /// The number of the last commit that a version holds.
-    pub fn last_commit(&self, at: &Version) -> AddedId {
-        let held = self.commits.partition_point(|&number| number <= at.commit_number());
-        self.commits[..held].last().copied().unwrap_or_default()
     }
 
     pub fn schema(&self, table: Uuid, version: u32) -> Option<&Arc<TableSchema>> {
@@ -172,12 +174,16 @@ impl Catalog {
         Uuid::new_v5(&row_key, &drops.to_be_bytes())
     }
 
-    /// What was committed to a table after `since`, up to the state of `info`.
-    pub fn changes(&self, info: &TableInfo, since: AddedId) -> Vec<TableChange> {
-        let history = self.history.get(&info.schema.id).map_or(&[][..], Vec::as_slice);
-        let start = history.partition_point(|&(number, _)| number <= since);
-        let wanted = history[start..].iter().take_while(|&&(number, _)| number <= info.last_commit);
-        wanted.map(|(_, change)| change.clone()).collect()
+    /// What was committed to a table after `since`, up to the state of `info`, if that is remembered.
+    pub fn changes(&self, info: &TableInfo, since: AddedId) -> Option<Vec<TableChange>> {
+        if info.declared.is_some() {
+            return Some(Vec::new());
+        }
+        let changes =
+            &self.history.get(&info.schema.id).filter(|latest| latest.after <= since)?.changes;
+        let later = changes.range(changes.partition_point(|&(number, _)| number <= since)..);
+        let wanted = later.take_while(|&&(number, _)| number <= info.last_commit);
+        Some(wanted.map(|(_, change)| change.clone()).collect())
     }
 
     fn apply(&mut self, LogEntry { commit, catalog }: LogEntry) -> Result<()> {
@@ -188,9 +194,13 @@ impl Catalog {
             table.rows = (table.rows + change.counts.added).saturating_sub(change.counts.removed);
             (table.updated, table.last_commit) = (commit.time, number);
             table.sole_source.take_if(|source| *source != commit.source);
-            self.history.entry(change.table).or_default().push((number, change));
+            let Latest { after, changes } = self.history.entry(change.table).or_default();
+            changes.push_back((number, change));
+            if changes.len() > REMEMBERED_CHANGES {
+                *after = changes.pop_front().expect("there are some").0;
+            }
         }
-        self.commits.push(number);
+        self.last_commit = number;
         Ok(())
     }
 
@@ -201,6 +211,7 @@ impl Catalog {
             TABLE_COLUMN if cell.body.is_none() => {
                 *self.drops.entry(cell.row_key).or_default() += 1;
                 tables.retain(|name, _| table_row_key(name) != cell.row_key);
+                self.history.retain(|&id, _| tables.values().any(|table| table.schema.id == id));
             }
             TABLE_COLUMN => {
                 let schema: Arc<TableSchema> = Arc::new(decode(body)?);

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use cellcube_store::{AddedId, Commit, Settlement, Store, TableChange, Version};
 use parking_lot::{Mutex, MutexGuard};
@@ -16,7 +15,7 @@ use crate::model::Model;
 use crate::names::suggestion;
 use crate::recent::Recent;
 use crate::schema::TableSchema;
-use crate::table::{Follower, Table};
+use crate::table::{Compaction, Follower, Table};
 use crate::{CubeError, Result};
 
 pub struct Cube {
@@ -26,8 +25,7 @@ pub struct Cube {
     recent: Mutex<Recent>,
     /// Past tables are rebuilt one at a time, which bounds their memory and shares the work.
     rebuilding: Mutex<()>,
-    /// Whether something calls [`Self::compact`], so that no query need wait for a large merge.
-    compacted: AtomicBool,
+    compaction: Mutex<Compaction>,
 }
 
 /// The whole store at one version, with the rows of the tables that were asked for.
@@ -80,8 +78,8 @@ impl Snapshot {
 
 impl Cube {
     pub fn new(store: Store) -> Self {
-        let (catalog, followers, recent, rebuilding, compacted) = Default::default();
-        Self { store, catalog, followers, recent, rebuilding, compacted }
+        let (catalog, followers, recent, rebuilding, compaction) = Default::default();
+        Self { store, catalog, followers, recent, rebuilding, compaction }
     }
 
     pub fn store(&self) -> &Store {
@@ -90,6 +88,16 @@ impl Cube {
 
     /// Holds every write that was acknowledged before the call. Unknown names are passed over.
     pub fn snapshot(&self, wanted: &BTreeSet<String>) -> Result<Snapshot> {
+        self.latest(wanted).inspect(|snapshot| self.recent.lock().remember(snapshot))
+    }
+
+    /// The same, for keeping a table current. No user reads it, so it is seldom kept.
+    pub fn current(&self, table: &str) -> Result<Snapshot> {
+        self.latest(&BTreeSet::from([table.to_owned()]))
+            .inspect(|snapshot| self.recent.lock().pass(snapshot))
+    }
+
+    fn latest(&self, wanted: &BTreeSet<String>) -> Result<Snapshot> {
         let known = self.catalog()?.tables.clone();
         let slots: Vec<_> = {
             let mut followers = self.followers.lock();
@@ -105,7 +113,7 @@ impl Cube {
         let tables = &snapshot.tables;
         if wanted.iter().any(|name| tables.contains_key(name) != known.contains_key(name)) {
             drop((catalog, locked));
-            return self.snapshot(wanted);
+            return self.latest(wanted);
         }
         let mut work = Vec::new();
         for (name, slot) in &mut locked {
@@ -119,12 +127,13 @@ impl Cube {
         drop(catalog);
 
         for (name, slot, mut follower, changes) in work {
-            follower.defers_merges = self.compacted.load(Ordering::Relaxed);
+            follower.compaction = *self.compaction.lock();
+            let changes =
+                changes.map_or_else(|| self.logged(&tables[name], follower.last_commit()), Ok)?;
             let table = follower.reach(&self.store, &tables[name], &changes, &snapshot.version)?;
             snapshot.loaded.insert(name.clone(), table);
             **slot = Some(follower);
         }
-        self.recent.lock().remember(&snapshot);
         Ok(snapshot)
     }
 
@@ -150,9 +159,7 @@ impl Cube {
     }
 
     pub(crate) fn outline_at(&self, version: &Version) -> Result<Snapshot> {
-        let catalog = self.catalog()?;
-        let (commit, latest) = (catalog.last_commit(version), catalog.outline());
-        drop(catalog);
+        let (commit, latest) = (self.store.last_commit(version)?, self.outline()?);
         let known = Some(latest).filter(|latest| latest.last_commit == commit);
         let outline = match known.or_else(|| self.recent.lock().outline(commit).cloned()) {
             Some(outline) => outline,
@@ -171,13 +178,26 @@ impl Cube {
         if !self.followers.lock().contains_key(name) {
             return Ok(None);
         }
-        let table = self.snapshot(&BTreeSet::from([name.clone()]))?.loaded.remove(name);
+        let table = self.current(name)?.loaded.remove(name);
         let state = |info: &TableInfo| (info.last_commit, info.schema.kinds());
         Ok(table.filter(|table| state(&table.info) == state(info)))
     }
 
     pub(crate) fn changes(&self, info: &TableInfo, since: AddedId) -> Result<Vec<TableChange>> {
-        Ok(self.catalog()?.changes(info, since))
+        let remembered = self.catalog()?.changes(info, since);
+        remembered.map_or_else(|| self.logged(info, since), Ok)
+    }
+
+    /// What was committed to a table after `since`, up to the state of `info`, from the log.
+    fn logged(&self, info: &TableInfo, since: AddedId) -> Result<Vec<TableChange>> {
+        let mut changes = Vec::new();
+        self.store.each_commit(&[], (since, info.last_commit), |entry| {
+            changes.extend(
+                entry.commit.tables.into_iter().filter(|change| change.table == info.schema.id),
+            );
+            Ok::<_, CubeError>(())
+        })?;
+        Ok(changes)
     }
 
     /// The schema under which a loaded cell was written.
@@ -192,10 +212,22 @@ impl Cube {
         Ok(self.catalog()?.outline())
     }
 
+    /// A segment is rewritten once more than this share of its rows is dead.
+    pub fn set_garbage_factor(&self, factor: f64) {
+        self.compaction.lock().garbage_factor = factor;
+    }
+
+    /// Lets go of the past versions that are no longer read.
+    pub fn expire(&self) {
+        // They are freed outside the lock.
+        let expired = self.recent.lock().expire();
+        drop(expired);
+    }
+
     /// Does a merge that is due in each table, while queries and corrections go on, and says whether
     /// there was any. Whoever calls this must go on doing so.
     pub fn compact(&self) -> Result<bool> {
-        self.compacted.store(true, Ordering::Relaxed);
+        self.compaction.lock().in_background = true;
         let (slots, mut any) = (Vec::from_iter(self.followers.lock().values().cloned()), false);
         for slot in slots {
             let begun =

@@ -40,7 +40,7 @@ pub use index::{Comparison, Found, Index, IndexEntry, IndexStatus, Lookup};
 pub use names::{column_name, quoted, suggestion, table_name};
 pub use past::Logged;
 pub use schema::{Column, ColumnType, TableSchema};
-pub use table::{History, LiveSegment, Matching, Misfit, Reference, Table};
+pub use table::{GARBAGE_FACTOR, History, LiveSegment, Matching, Misfit, Reference, Table, Usage};
 pub use time::format_instant;
 pub use trigger::{ParkedCell, Sink, TriggerStatus};
 

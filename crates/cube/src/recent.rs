@@ -15,6 +15,8 @@ use crate::table::Table;
 const UNUSED_FOR: Duration = Duration::from_secs(120);
 /// Counting bytes visits every segment of every table, which is too slow to do for each correction.
 const COUNTED_EVERY: Duration = Duration::from_millis(250);
+/// Of the versions that nobody has read, one is kept for each stretch of this length.
+const UNREAD_EVERY: Duration = Duration::from_secs(5);
 const MAX_KEPT: usize = 64;
 /// Past tables may take this much beside the current ones, or as much as those if that is more.
 const LEAST_BYTES: usize = 1 << 30;
@@ -27,6 +29,7 @@ pub(crate) struct Recent {
     /// Without rows, by the number of their last commit.
     outlines: Vec<Snapshot>,
     counted: Option<Instant>,
+    unread_kept: Option<Instant>,
 }
 
 struct Kept {
@@ -53,6 +56,26 @@ impl Recent {
         self.tables.iter().find(fits).map(|kept| kept.table.clone())
     }
 
+    /// Notes a current snapshot that no user has asked for. A stream of corrections makes hundreds
+    /// a second, which must not push out those that were read.
+    pub fn pass(&mut self, snapshot: &Snapshot) {
+        let is_new =
+            |(name, table)| self.current.get(name).is_none_or(|known| !Arc::ptr_eq(known, table));
+        if snapshot.loaded.iter().any(is_new)
+            && self.unread_kept.is_none_or(|then| then.elapsed() >= UNREAD_EVERY)
+        {
+            self.unread_kept = Some(Instant::now());
+            return self.remember(snapshot);
+        }
+        self.current.extend(snapshot.loaded.clone());
+        self.current.retain(|name, _| snapshot.tables.contains_key(name));
+    }
+
+    pub fn expire(&mut self) -> Vec<Arc<Table>> {
+        let expired = self.tables.extract_if(.., |kept| kept.used.elapsed() >= UNUSED_FOR);
+        expired.map(|kept| kept.table).collect()
+    }
+
     pub fn remember(&mut self, snapshot: &Snapshot) {
         if self.outline(snapshot.last_commit).is_none() {
             self.outlines.drain(..self.outlines.len().saturating_sub(MAX_KEPT - 1));
@@ -75,7 +98,7 @@ impl Recent {
             self.current.retain(|name, _| snapshot.tables.contains_key(name));
         }
         let grown = self.tables.len() > before;
-        self.tables.retain(|kept| used - kept.used < UNUSED_FOR);
+        self.expire();
         self.tables.drain(..self.tables.len().saturating_sub(MAX_KEPT));
         if grown && (snapshot.past || self.counted.is_none_or(|then| used - then >= COUNTED_EVERY))
         {

@@ -66,8 +66,15 @@ pub(crate) fn start(engine: &Arc<Engine>) -> (Running, Signals) {
         Ok(own.build_rollups().map(|()| ROLLUPS_INTERVAL)?)
     });
 
-    running.repeat(cube, "compacting", |cube| {
-        Ok(if cube.compact()? { Duration::ZERO } else { COMPACTION_INTERVAL })
+    let own = engine.clone();
+    running.repeat(cube, "compacting", move |cube| {
+        cube.expire();
+        // Rollups hold on to the old segments until they have followed the merge.
+        Ok(if cube.compact()? {
+            own.refresh().map(|()| Duration::ZERO)?
+        } else {
+            COMPACTION_INTERVAL
+        })
     });
 
     running.repeat(cube, "indexing", |cube| {

@@ -208,7 +208,7 @@ impl Engine {
         visit: impl Fn(&cellcube_cube::rollup::Rollup, &cellcube_cube::Table),
     ) -> Result<()> {
         for name in tables {
-            let snapshot = self.cube.snapshot(&BTreeSet::from([name.clone()]))?;
+            let snapshot = self.cube.current(name)?;
             let Some(table) = snapshot.loaded.get(name) else { continue };
             let listed = self.rollups.of(&self.state, &snapshot, name);
             listed.iter().flatten().for_each(|declared| visit(&declared.rollup, table));

@@ -1,11 +1,12 @@
-//! `system.rollups` and `system.caches`, which tell of this process.
+//! `system.memory`, `system.rollups` and `system.caches`, which tell of this process.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::util::display::array_value_to_string;
 use cellcube_cube::rollup::RollupStatus;
-use cellcube_cube::{quoted, suggestion};
+use cellcube_cube::{Usage, quoted, suggestion};
 use datafusion::catalog::{MemTable, MemorySchemaProvider, SchemaProvider};
 use datafusion::common::DataFusionError;
 
@@ -16,7 +17,7 @@ pub(crate) const SCHEMA: &str = "system";
 
 type Columns = Vec<(&'static str, ArrayRef)>;
 
-/// Only the `wanted` ones, since a process with no server builds the rollups in order to list them.
+/// Only the `wanted` ones, since a process with no server reads tables and builds rollups to list them.
 pub(crate) fn tables<'a>(
     engine: &Engine,
     wanted: impl Iterator<Item = &'a str>,
@@ -25,9 +26,10 @@ pub(crate) fn tables<'a>(
     for name in wanted.collect::<BTreeSet<_>>() {
         let columns = match name {
             "rollups" => rollups(engine)?,
+            "memory" => memory(engine)?,
             "caches" => caches(engine),
             _ => {
-                let hint = suggestion(name, ["caches", "rollups"]);
+                let hint = suggestion(name, ["caches", "memory", "rollups"]);
                 return Err(QueryError::Invalid(format!(
                     "there is no system table {}; {hint}",
                     quoted(name)
@@ -94,6 +96,43 @@ fn rollups(engine: &Engine) -> Result<Columns, QueryError> {
         ("keys", texts(rows.iter().map(|row| row.keys.as_deref()))),
         ("aggregates", texts(rows.iter().map(|row| row.kept.as_deref()))),
         ("error", texts(rows.iter().map(|row| row.status.error.as_deref()))),
+    ])
+}
+
+fn memory(engine: &Engine) -> Result<Columns, QueryError> {
+    let mut rows = Vec::new();
+    for name in engine.cube().outline()?.tables.keys() {
+        let Some(table) = engine.cube().current(name)?.loaded.remove(name) else { continue };
+        let (schema, values) = (&table.info.schema, table.info.slicer_values()?);
+        let slice = |place: usize| {
+            let value = |(name, values): (&str, &ArrayRef)| {
+                Ok(format!("{name}={}", array_value_to_string(values, place)?))
+            };
+            let parts = schema.names(&schema.slicers).into_iter().zip(&values).map(value);
+            parts.collect::<Result<Vec<_>, DataFusionError>>().map(|parts| parts.join(", "))
+        };
+        let slices =
+            table.info.slices.keys().enumerate().map(|(place, key)| Ok((key, slice(place)?)));
+        let slices = slices.collect::<Result<HashMap<_, _>, QueryError>>()?;
+        let named = |usage: Usage| {
+            (
+                name.clone(),
+                slices.get(&usage.slice).cloned(),
+                schema.columns[usage.column].name.clone(),
+                usage,
+            )
+        };
+        rows.extend(table.usage().into_iter().map(named));
+    }
+    let figures = |figure: fn(&Usage) -> u64| numbers(rows.iter().map(|row| Some(figure(&row.3))));
+    Ok(vec![
+        ("table_name", texts(rows.iter().map(|row| Some(&*row.0)))),
+        ("slice", texts(rows.iter().map(|row| row.1.as_deref()))),
+        ("column_name", texts(rows.iter().map(|row| Some(&*row.2)))),
+        ("rows", figures(|usage| usage.rows)),
+        ("live_bytes", figures(|usage| usage.live_bytes)),
+        ("garbage_bytes", figures(|usage| usage.garbage_bytes)),
+        ("bitmap_bytes", figures(|usage| usage.bitmap_bytes)),
     ])
 }
 

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
-use crate::backend::Result;
-use crate::cell::{BatchId, Cell, Origin};
+use crate::backend::{Result, Versions};
+use crate::cell::{BatchId, Cell, Origin, RowKey};
 use crate::error::StoreError;
 use crate::version::Version;
 
@@ -68,5 +68,15 @@ impl Commit {
 impl TableChange {
     pub(crate) fn origin(&self) -> Origin {
         Origin::Loaded { table: self.table, schema_version: self.schema_version }
+    }
+}
+
+/// The commit records up to a number, the latest first.
+pub(crate) fn commits_up_to(number: u64) -> Versions<'static> {
+    Versions {
+        row_key: RowKey::nil(),
+        column: COMMIT_COLUMN,
+        ref_keys: 0..=number,
+        descending: true,
     }
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::backend::{Amount, Pick, Result, Shards, Span};
 use crate::cell::{AddedId, Cell, CellView, Origin, RowKey};
-use crate::commit::{COMMIT_COLUMN, Commit, TableChange};
+use crate::commit::{COMMIT_COLUMN, Commit, TableChange, commits_up_to};
 use crate::error::StoreError;
 use crate::shard::Shard;
 use crate::store::Store;
@@ -20,6 +20,8 @@ use crate::version::{Cursor, Position, Version};
 pub(crate) const PAGE_BYTES: usize = 8 << 20;
 /// A reader that finds nothing for itself need not save its cursor until it has passed this many.
 const COMMITS_WORTH_SAVING: usize = 64;
+
+const COMMITS_PER_PAGE: usize = 1024;
 
 /// Which cells a reader wants. The default is all.
 #[derive(Clone, Debug, Default)]
@@ -184,25 +186,54 @@ impl Store {
         since: &Version,
         until: &Version,
     ) -> Result<Vec<LogEntry>> {
-        let ids = (since.commit_number(), until.commit_number());
-        if ids.0 >= ids.1 {
-            return Ok(Vec::new());
-        }
+        let mut entries = Vec::new();
+        let keep = |entry| {
+            entries.push(entry);
+            Ok::<_, StoreError>(())
+        };
+        self.each_commit(catalog, (since.commit_number(), until.commit_number()), keep)
+            .map(|()| entries)
+    }
+
+    /// The same, one at a time, for the commits after one number and up to another.
+    pub fn each_commit<E: From<StoreError>>(
+        &self,
+        catalog: &[&str],
+        (mut after, until): (AddedId, AddedId),
+        mut visit: impl FnMut(LogEntry) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
         let pick = Pick { columns: [catalog, &[COMMIT_COLUMN]].concat(), shards: Shards::None };
-        let all = Amount { cells: usize::MAX, bytes: usize::MAX };
-        let (mut entries, mut cells) = (Vec::new(), Vec::new());
-        for cell in self.home().scan(&pick, ids, all)?.0 {
-            if cell.column != COMMIT_COLUMN {
-                cells.push(cell);
-                continue;
+        let (mut cells, mut latest) = (Vec::new(), None);
+        while after < until {
+            let page;
+            (page, after) = self.home().scan(
+                &pick,
+                (after, until),
+                Amount { cells: COMMITS_PER_PAGE, bytes: PAGE_BYTES },
+            )?;
+            for cell in page {
+                if cell.column != COMMIT_COLUMN {
+                    cells.push(cell);
+                    continue;
+                }
+                let (commit, catalog) = (Commit::decode(&cell)?, std::mem::take(&mut cells));
+                if commit.is_on_main() {
+                    latest = Some(commit.version.clone());
+                    visit(LogEntry { commit, catalog })?;
+                }
             }
-            let (commit, catalog) = (Commit::decode(&cell)?, std::mem::take(&mut cells));
-            entries.extend(commit.is_on_main().then_some(LogEntry { commit, catalog }));
         }
-        if let Some(latest) = entries.last() {
-            self.check_reached(&latest.commit.version)?;
-        }
-        Ok(entries)
+        Ok(latest.iter().try_for_each(|version| self.check_reached(version))?)
+    }
+
+    /// The number of the last commit that a version holds.
+    pub fn last_commit(&self, at: &Version) -> Result<AddedId> {
+        let mut last = AddedId::default();
+        self.home().versions(&commits_up_to(at.commit_number().0), &mut |key| {
+            last = key.added_id;
+            ControlFlow::Break(())
+        })?;
+        Ok(last)
     }
 
     pub(crate) fn commit(&self, number: AddedId) -> Result<Commit> {

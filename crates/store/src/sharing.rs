@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{FairMutex, Mutex};
 
-use crate::backend::{Durability, Result, Transaction, Versions};
+use crate::backend::{Durability, Result};
 use crate::batch::{Batch, Settlement};
 use crate::cell::{AddedId, BatchId, NewCell, RowKey};
-use crate::commit::{COMMIT_COLUMN, Commit};
+use crate::commit::{Commit, commits_up_to};
 use crate::put::MAX_REF_KEY;
 use crate::store::Store;
 
@@ -104,7 +104,10 @@ impl Store {
         let (start, mut home) = (Instant::now(), self.home().begin(Durability::Durable)?);
         let proposals = std::mem::take(&mut *self.sharing.waiting.lock());
         *batches = proposals.iter().map(|proposal| proposal.batch).collect();
-        let last = last_commit(&*home)?;
+        let last = home
+            .first_version(&commits_up_to(MAX_REF_KEY))?
+            .map(|key| key.added_id)
+            .unwrap_or_default();
         let unbroken =
             streak.filter(|streak| streak.last == last && streak.keys.len() < REMEMBERED_KEYS);
         let mut streak =
@@ -126,11 +129,4 @@ impl Store {
         streak.crowded = (verdicts.len() + self.sharing.waiting.lock().len() > 1).then_some(start);
         Ok((verdicts, streak))
     }
-}
-
-fn last_commit(home: &dyn Transaction) -> Result<AddedId> {
-    let ref_keys = 0..=MAX_REF_KEY;
-    let commits =
-        Versions { row_key: RowKey::nil(), column: COMMIT_COLUMN, ref_keys, descending: true };
-    Ok(home.first_version(&commits)?.map(|key| key.added_id).unwrap_or_default())
 }

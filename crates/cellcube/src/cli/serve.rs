@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use cellcube::{Database, Error};
+use cellcube_cube::GARBAGE_FACTOR;
 use cellcube_gateway::Server;
 use clap::Args;
 
@@ -12,10 +13,14 @@ pub struct Serve {
     /// A loopback address and a port; port 0 takes any that is free
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7070", value_parser = address)]
     listen: SocketAddr,
+    /// Rewrite a segment once more than this share of its rows has been replaced or deleted
+    #[arg(long, value_name = "SHARE", default_value_t = GARBAGE_FACTOR, value_parser = share)]
+    garbage_factor: f64,
 }
 
 impl Serve {
     pub fn run(self, database: &Database) -> Result<(), Error> {
+        database.cube().set_garbage_factor(self.garbage_factor);
         let (engine, runtime) = database.internals();
         let server =
             runtime.block_on(Server::bind(engine.clone(), self.listen)).map_err(|error| {
@@ -32,4 +37,12 @@ impl Serve {
 fn address(typed: &str) -> Result<SocketAddr, &'static str> {
     let local = || typed.starts_with("localhost:").then(|| typed.to_socket_addrs().ok()?.min())?;
     typed.parse().ok().or_else(local).ok_or("write an address and a port, such as 127.0.0.1:7070")
+}
+
+fn share(typed: &str) -> Result<f64, &'static str> {
+    typed
+        .parse()
+        .ok()
+        .filter(|share| (0.01..=0.9).contains(share))
+        .ok_or("write a number from 0.01 to 0.9")
 }

@@ -9,6 +9,7 @@ mod cubes;
 mod declared;
 mod indexes;
 mod layouts;
+mod memory;
 mod model;
 mod operations;
 mod past;

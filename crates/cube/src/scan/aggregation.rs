@@ -45,7 +45,12 @@ impl Aggregation {
         finished: bool,
     ) -> Result<Aggregated> {
         let cache = cache.map(|cache| CacheUse::new(cache, self.signature()));
-        let least = if cache.is_some() { self.least_run(scan)? } else { 1 };
+        let least = match cache {
+            _ if self.vectors.is_empty() => 1,
+            Some(_) => self.least_run(scan)?,
+            // The vectors are summed afterwards, so short runs would only number the groups more often.
+            None => LONGEST_RUN / 2,
+        };
         let scalars = self.scalar_columns(scan);
         let work = |run: &Range<usize>| {
             let key = cache.as_ref().and_then(|cache| cache.key(scan, run.clone()));
@@ -113,7 +118,7 @@ impl Aggregation {
 
     /// How many segments make a run worth caching, to judge by the groups in the first.
     fn least_run(&self, scan: &Scan) -> Result<usize> {
-        if self.vectors.is_empty() || self.keys.is_empty() || scan.segments() < 2 {
+        if self.keys.is_empty() || scan.segments() < 2 {
             return Ok(1);
         }
         let sample = scan.select(0)?;

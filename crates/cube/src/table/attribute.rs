@@ -56,6 +56,21 @@ impl Bitmaps {
         };
         made.unwrap_or(Self::TooMany)
     }
+
+    /// Roughly.
+    pub fn bytes(&self) -> usize {
+        /// A bitmap's own parts, and its value's place in the look-up.
+        const VALUE_BYTES: usize = 96;
+        let bytes = |own: &Attribute| {
+            let bitmaps = own.rows.iter().map(|rows| VALUE_BYTES + rows.serialized_size());
+            own.values.get_array_memory_size() + bitmaps.sum::<usize>()
+        };
+        match self {
+            Self::TooMany => 0,
+            Self::Column(attribute) => bytes(attribute),
+            Self::Entries(attributes) => attributes.values().map(bytes).sum(),
+        }
+    }
 }
 
 impl Attribute {

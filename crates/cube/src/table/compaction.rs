@@ -1,6 +1,6 @@
 //! Keeps a slice's segments few and mostly live, without changing the order of its rows.
 //!
-//! A segment that is more than half dead is rewritten. Small neighbours are merged once they are
+//! A segment with too many dead rows is rewritten. Small neighbours are merged once they are
 //! of like size, so a row is copied only a logarithmic number of times.
 
 use std::borrow::Cow;
@@ -14,6 +14,24 @@ use super::parts::Merge;
 use super::segment::{Run, Segment, Widths, is_small};
 use crate::Result;
 use crate::schema::ColumnType;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Compaction {
+    /// A segment is rewritten once more than this share of its rows is dead.
+    pub garbage_factor: f64,
+    /// Whether large merges are left to whoever calls `Follower::begin_merge`.
+    pub in_background: bool,
+}
+
+/// A table then takes at most a third more than its live rows, and each correction leads to about
+/// three rows being copied.
+pub const GARBAGE_FACTOR: f64 = 0.25;
+
+impl Default for Compaction {
+    fn default() -> Self {
+        Self { garbage_factor: GARBAGE_FACTOR, in_background: false }
+    }
+}
 
 /// What decides whether a segment is merged, kept apart from it so that deciding reads none.
 #[derive(Clone)]
@@ -55,11 +73,13 @@ impl Size {
 /// Which runs of the segments should each become one, of at most `most_bytes`.
 pub(super) fn plan<'a>(
     sizes: impl Iterator<Item = &'a Size>,
+    garbage_factor: f64,
     most_bytes: usize,
 ) -> Vec<Range<usize>> {
     let mut groups: Vec<Group<'_>> = Vec::new();
     for (index, size) in sizes.enumerate() {
-        let rewrite = size.live_rows * 2 < size.rows && size.live_bytes() <= most_bytes;
+        let rewrite = (size.rows - size.live_rows) as f64 > garbage_factor * size.rows as f64
+            && size.live_bytes() <= most_bytes;
         let mut last = Group { range: index..index + 1, size: Cow::Borrowed(size), rewrite };
         while let Some(earlier) = groups.pop_if(|Group { size: earlier, .. }| {
             let rows = earlier.live_rows + last.size.live_rows;

@@ -11,7 +11,7 @@ use super::declared::Row;
 use super::parts::{Merge, Parts, SegmentId};
 use super::reader::{Event, Reader, Stretch};
 use super::segment::{SEGMENT_ROWS, Segment};
-use super::{Table, next_stamp};
+use super::{Compaction, Table, next_stamp};
 use crate::Result;
 use crate::catalog::{Shape, Shapes, TableInfo};
 use crate::codec::ROW_COLUMN;
@@ -28,12 +28,12 @@ pub(crate) struct Follower {
     /// `None` for a column that is not read.
     wanted: Vec<Option<ColumnType>>,
     parts: Parts,
-    /// Whether large merges are left to whoever calls [`Self::begin_merge`].
-    pub defers_merges: bool,
+    pub compaction: Compaction,
     /// Where each key's live row is.
     rows: HashMap<RowKey, (SegmentId, u32)>,
-    /// The cells of rows with no key that have been met.
-    batches: HashSet<RowKey>,
+    /// The cells of rows with no key that a segment may hold, and how many there were when the
+    /// others were last cleared out.
+    batches: (HashSet<RowKey>, usize),
     /// How far a declared table has read.
     cursor: Cursor,
     pub lineage: u64,
@@ -50,9 +50,9 @@ impl Follower {
             schema: schema.clone(),
             wanted: wanted.collect(),
             parts: Parts::default(),
-            defers_merges: false,
+            compaction: Compaction::default(),
             rows: HashMap::new(),
-            batches: HashSet::default(),
+            batches: Default::default(),
             cursor: Cursor::default(),
             lineage: next_stamp(),
             published: None,
@@ -165,8 +165,8 @@ impl Follower {
                 Event::Row(key, None) => self.rows.remove(&key),
                 Event::Rows(cell, index) => {
                     // A revert has written the cell again.
-                    if !self.batches.insert(cell) {
-                        kept.remove(&cell);
+                    kept.remove(&cell);
+                    if !self.batches.0.insert(cell) {
                         let none = HashMap::from_iter([(cell, RoaringBitmap::new())]);
                         self.parts.keep_only(&none, first_id + index);
                     }
@@ -184,9 +184,17 @@ impl Follower {
     /// After a short stretch of the log, someone is probably waiting for a quick answer.
     fn compact(&mut self, is_short: bool) -> Result<()> {
         self.parts.drop_dead();
+        if self.batches.0.len() > 2 * self.batches.1 {
+            self.batches.0 = self.parts.cells().collect();
+            self.batches.1 = self.batches.0.len();
+        }
+        if self.rows.capacity() > 4 * self.rows.len() {
+            self.rows.shrink_to(2 * self.rows.len());
+        }
         let most_bytes =
-            if self.defers_merges && is_short { QUICK_MERGE_BYTES } else { usize::MAX };
-        for merge in self.parts.begin_merges(usize::MAX, most_bytes) {
+            if self.compaction.in_background && is_short { QUICK_MERGE_BYTES } else { usize::MAX };
+        for merge in self.parts.begin_merges(self.compaction.garbage_factor, usize::MAX, most_bytes)
+        {
             self.install(&merge, merge.run(&self.schema.kinds())?);
         }
         Ok(())
@@ -201,7 +209,10 @@ impl Follower {
 
     /// A merge that is due, and the types to run it with. The follower may go on meanwhile.
     pub fn begin_merge(&mut self) -> Option<(Merge, Vec<ColumnType>)> {
-        Some((self.parts.begin_merges(1, usize::MAX).pop()?, self.schema.kinds()))
+        Some((
+            self.parts.begin_merges(self.compaction.garbage_factor, 1, usize::MAX).pop()?,
+            self.schema.kinds(),
+        ))
     }
 
     pub fn end_merge(&mut self, merge: &Merge, merged: Result<Segment>) -> Result<()> {

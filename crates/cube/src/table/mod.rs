@@ -14,6 +14,7 @@ mod reader;
 mod reference;
 mod segment;
 mod serials;
+mod usage;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -24,6 +25,8 @@ pub(crate) use attribute::{Attribute, Bitmaps, bitmap, every_row, wholes};
 pub use attribute::{Key, KeyRange};
 pub(crate) use builder::{gather, pick, seal_scalars};
 use cellcube_store::RowKey;
+pub(crate) use compaction::Compaction;
+pub use compaction::GARBAGE_FACTOR;
 pub use declared::Misfit;
 pub(crate) use follower::Follower;
 pub use history::History;
@@ -31,6 +34,7 @@ use parking_lot::Mutex;
 pub use reference::{Matching, Reference};
 pub(crate) use segment::{SEGMENT_ROWS, Segment};
 pub(crate) use serials::{Serial, Serials};
+pub use usage::Usage;
 
 use crate::catalog::{SliceKey, TableInfo};
 

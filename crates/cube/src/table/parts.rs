@@ -47,6 +47,11 @@ impl Parts {
         self.order.keys()
     }
 
+    /// The cells that its rows, live or dead, came from.
+    pub fn cells(&self) -> impl Iterator<Item = RowKey> {
+        self.segments.values().flat_map(|tracked| &tracked.segment.runs).map(|run| run.cell)
+    }
+
     /// Its id is [`Self::next_id`].
     pub fn push(&mut self, slice: SliceKey, segment: Segment) {
         let serials = Serials::From(self.next_serial);
@@ -83,12 +88,21 @@ impl Parts {
     }
 
     /// Begins up to `most` of the merges that are due, and that copy no more than `most_bytes`.
-    pub fn begin_merges(&mut self, most: usize, most_bytes: usize) -> Vec<Merge> {
+    pub fn begin_merges(
+        &mut self,
+        garbage_factor: f64,
+        most: usize,
+        most_bytes: usize,
+    ) -> Vec<Merge> {
         let mut merges = Vec::new();
         for (slice, ids) in &self.order {
             let claimed = ids.iter().rposition(|id| self.segments[id].claimed);
             let free = &ids[claimed.map_or(0, |last| last + 1)..];
-            let due = compaction::plan(free.iter().map(|id| &self.segments[id].size), most_bytes);
+            let due = compaction::plan(
+                free.iter().map(|id| &self.segments[id].size),
+                garbage_factor,
+                most_bytes,
+            );
             for range in due.into_iter().rev().take(most - merges.len()) {
                 let claim = |id| {
                     let tracked = self.segments.get_mut(id).expect("listed");
@@ -210,8 +224,10 @@ mod tests {
             .into_iter()
             .for_each(|values| parts.push(SliceKey::new(), segment(values)));
         parts.kill(2, 0);
-        let [merge] = &parts.begin_merges(9, usize::MAX)[..] else { panic!("one merge is due") };
-        assert!(parts.begin_merges(9, usize::MAX).is_empty());
+        let [merge] = &parts.begin_merges(0.5, 9, usize::MAX)[..] else {
+            panic!("one merge is due")
+        };
+        assert!(parts.begin_merges(0.5, 9, usize::MAX).is_empty());
 
         [(0, 0), (0, 1), (2, 1)].into_iter().for_each(|(id, row)| parts.kill(id, row));
         parts.push(SliceKey::new(), segment(7..8));

@@ -49,6 +49,11 @@ impl Segment {
         self.bitmaps[column].get_or_init(|| Box::new(Bitmaps::of(&self.columns[column])))
     }
 
+    /// Nothing until they are made.
+    pub fn bitmap_bytes(&self, column: usize) -> usize {
+        self.bitmaps[column].get().map_or(0, |bitmaps| bitmaps.bytes())
+    }
+
     /// The least and the greatest value of a column of whole numbers, dates or timestamps.
     pub fn extremes(&self, column: usize) -> Extremes {
         *self.extremes[column].get_or_init(|| {
