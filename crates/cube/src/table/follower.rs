@@ -38,6 +38,8 @@ pub(crate) struct Follower {
     cursor: Cursor,
     pub lineage: u64,
     published: Option<Arc<Table>>,
+    /// Whether no merge has been found due since it last published.
+    is_tidy: bool,
 }
 
 impl Follower {
@@ -56,6 +58,7 @@ impl Follower {
             cursor: Cursor::default(),
             lineage: next_stamp(),
             published: None,
+            is_tidy: true,
         }
     }
 
@@ -149,6 +152,7 @@ impl Follower {
 
     fn publish(&mut self, info: TableInfo) -> Arc<Table> {
         let slices = self.parts.freeze(self.published.as_ref().map(|table| &table.slices));
+        self.is_tidy = false;
         self.published.insert(Arc::new(Table::new(info, self.lineage, slices))).clone()
     }
 
@@ -209,10 +213,12 @@ impl Follower {
 
     /// A merge that is due, and the types to run it with. The follower may go on meanwhile.
     pub fn begin_merge(&mut self) -> Option<(Merge, Vec<ColumnType>)> {
-        Some((
-            self.parts.begin_merges(self.compaction.garbage_factor, 1, usize::MAX).pop()?,
-            self.schema.kinds(),
-        ))
+        if self.is_tidy {
+            return None;
+        }
+        let merge = self.parts.begin_merges(self.compaction.garbage_factor, 1, usize::MAX).pop();
+        self.is_tidy = merge.is_none();
+        Some((merge?, self.schema.kinds()))
     }
 
     pub fn end_merge(&mut self, merge: &Merge, merged: Result<Segment>) -> Result<()> {

@@ -5,6 +5,7 @@
 
 mod describe;
 mod facets;
+mod figures;
 mod formulas;
 mod levels;
 mod query;
