@@ -7,23 +7,27 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+import processes
 from contender import BenchmarkError, Rows
 
 HOST = "127.0.0.1"
 SQL_ROUTE = "/v1/sql?cache=off&rollups=off"
 PATIENCE_SECS = 600
+STOP_PATIENCE_SECS = 120  # A server writes a checkpoint before it ends.
 POLL_SECS = 0.05
+TIMED_POLL_SECS = 0.002  # Where the wait is part of a timing.
+NO_CHECKPOINT = "--no-checkpoint"
 
 
-def load(binary: Path, store: Path, table: str, data: Path, key: str | None) -> float:
-    """Loads `data` into a store that does not exist yet, and returns the milliseconds taken."""
+def load(binary: Path, store: Path, table: str, data: Path, key: str | None, *flags: str) -> float:
+    """Loads `data`, and returns the milliseconds until the command ended."""
     start = time.perf_counter()
-    _run(binary, "load", table, data, *(("--key", key) if key else ()), "--store", store)
+    _run(binary, "load", table, data, *(("--key", key) if key else ()), *flags, "--store", store)
     return (time.perf_counter() - start) * 1000
 
 
@@ -47,6 +51,21 @@ def apply(binary: Path, store: Path, model: str) -> None:
     _run(binary, "apply", file, "--store", store)
 
 
+def sql(binary: Path, store: Path, query: str) -> tuple[float, Rows]:
+    """Answers with no server, and returns the milliseconds taken and the answer."""
+    start = time.perf_counter()
+    output = _run(binary, "sql", query, "--format", "json", "--store", store)
+    return (time.perf_counter() - start) * 1000, json.loads(output)["rows"]
+
+
+def checkpoints(store: Path) -> Path:
+    """Returns the folder of a store's checkpoints, and fails if there are none."""
+    folder = store / "checkpoints"
+    if not any(path.is_file() for path in folder.rglob("*")):
+        raise BenchmarkError(f"{folder} holds no checkpoint; the load may be too small for one")
+    return folder
+
+
 def version(binary: Path) -> str:
     return _run(binary, "--version").removeprefix("cellcube").strip()
 
@@ -57,7 +76,10 @@ def remove_store(store: Path) -> None:
 
 
 class Server:
-    """The contender: a running server, and the SQL for each query."""
+    """The contender: a running server, and the SQL for each query.
+
+    With `wait`, it is ready once it is made. Without, it has only begun to listen.
+    """
 
     def __init__(
         self,
@@ -65,6 +87,8 @@ class Server:
         store: Path,
         sql: Mapping[str, str] | None = None,
         environment: Mapping[str, str] | None = None,
+        flags: Sequence[str] = (),
+        wait: bool = True,
     ) -> None:
         self.name = "cellcube"
         self.version = version(binary)
@@ -72,8 +96,9 @@ class Server:
         # A file, because a pipe that nobody reads would block the server once it was full.
         self._log = store.with_suffix(".log")
         with self._log.open("wb") as log:
+            self._started = time.perf_counter()
             self._process = subprocess.Popen(
-                [binary, "serve", "--store", store, "--listen", f"{HOST}:0"],
+                [binary, "serve", "--store", store, "--listen", f"{HOST}:0", *flags],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -81,7 +106,9 @@ class Server:
             )
         self.pid = self._process.pid
         try:
-            self.port = self._wait_until_ready()
+            self.port = self._wait_for_port()
+            if wait:
+                self._wait_until_ready()
         except BaseException:
             self.close()
             raise
@@ -102,27 +129,66 @@ class Server:
         except (OSError, HTTPException) as error:
             raise self._failure(f"did not answer `{sql}`: {error}") from error
         if status != 200:
-            raise self._failure(f"answered `{sql}` with {status}: {body.decode(errors='replace')}")
+            raise self._refusal(sql, status, body)
         return elapsed_ms, json.loads(body)["rows"]
+
+    def first_answer(self, sql: str) -> tuple[float, Rows]:
+        """Asks until there is an answer. The milliseconds are those since the process began."""
+        for _ in self._polls(TIMED_POLL_SECS):
+            try:
+                with closing(HTTPConnection(HOST, self.port, timeout=PATIENCE_SECS)) as connection:
+                    status, body = _request(connection, "POST", SQL_ROUTE, sql.encode())
+                    elapsed_ms = (time.perf_counter() - self._started) * 1000
+            except (OSError, HTTPException) as error:
+                raise self._failure(f"did not answer `{sql}`: {error}") from error
+            if status == 200:
+                return elapsed_ms, json.loads(body)["rows"]
+            if status != 503:
+                raise self._refusal(sql, status, body)
+        raise self._failure(f"did not answer `{sql}` within {PATIENCE_SECS} s")
+
+    def stop(self) -> int:
+        """Stops it, and returns its peak resident bytes, those of its last checkpoint included."""
+        peak_bytes = processes.memory(self.pid).peak_bytes
+        self._process.terminate()
+        deadline = time.monotonic() + STOP_PATIENCE_SECS
+        while self._process.poll() is None:
+            if time.monotonic() > deadline:
+                raise self._failure(f"still ran {STOP_PATIENCE_SECS} s after SIGTERM")
+            with suppress(KeyError):  # A process that is ending lists no memory.
+                peak_bytes = max(peak_bytes, processes.memory(self.pid).peak_bytes)
+            time.sleep(TIMED_POLL_SECS)
+        return peak_bytes
 
     def close(self) -> None:
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=10)
+            self._process.wait(timeout=STOP_PATIENCE_SECS)
         self._process.kill()
         self._process.wait()
 
-    def _wait_until_ready(self) -> int:
+    def _wait_for_port(self) -> int:
+        for _ in self._polls(TIMED_POLL_SECS):
+            # The character after the port shows that the port has been written in full.
+            if address := re.search(rf"http://{re.escape(HOST)}:(\d+)\D", self._log_text()):
+                return int(address[1])
+        raise self._failure(f"did not listen within {PATIENCE_SECS} s")
+
+    def _wait_until_ready(self) -> None:
+        if not any(_is_ready(self.port) for _ in self._polls(POLL_SECS)):
+            raise self._failure(f"was not ready after {PATIENCE_SECS} s")
+
+    def _polls(self, pause_secs: float) -> Iterator[None]:
+        """Yields once for each try, until patience runs out. It fails if the server has ended."""
         deadline = time.monotonic() + PATIENCE_SECS
         while time.monotonic() < deadline:
             if self._process.poll() is not None:
                 raise self._failure(f"ended with code {self._process.returncode}")
-            # The character after the port shows that the port has been written in full.
-            address = re.search(rf"http://{re.escape(HOST)}:(\d+)\D", self._log_text())
-            if address and _is_ready(int(address[1])):
-                return int(address[1])
-            time.sleep(POLL_SECS)
-        raise self._failure(f"was not ready after {PATIENCE_SECS} s")
+            yield
+            time.sleep(pause_secs)
+
+    def _refusal(self, sql: str, status: int, body: bytes) -> BenchmarkError:
+        return self._failure(f"answered `{sql}` with {status}: {body.decode(errors='replace')}")
 
     def _log_text(self) -> str:
         return self._log.read_text(errors="replace")

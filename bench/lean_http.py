@@ -34,6 +34,9 @@ class Connection:
     def timed_post(self, route: str, body: str, content_type: str) -> tuple[float, bytes]:
         return self._timed(route, request("POST", route, body, content_type))
 
+    def delete(self, route: str) -> Any:
+        return json.loads(self._timed(route, request("DELETE", route))[1])
+
     def send(self, message: bytes) -> None:
         self._socket.sendall(message)
 

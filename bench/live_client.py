@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from urllib.parse import quote
 
 from contender import BenchmarkError, Rows
 from lean_http import Connection
@@ -37,14 +38,14 @@ class Client:
         self._connection = connection
 
     def ask(self, query: Query, source: Source) -> tuple[float, Rows]:
-        return self._sql(SQL[query], source)
+        return self.sql(SQL[query], source)
 
     def plan(self, query: Query, source: Source) -> str:
-        _, rows = self._sql(f"EXPLAIN {SQL[query]}", source)
+        _, rows = self.sql(f"EXPLAIN {SQL[query]}", source)
         return "\n".join(str(value) for row in rows for value in row)
 
     def rollups(self) -> list[Rollup]:
-        _, rows = self._sql("SELECT name, state, groups, bytes, hits FROM system.rollups")
+        _, rows = self.sql("SELECT name, state, groups, bytes, hits FROM system.rollups")
         return [Rollup(*row) for row in rows]
 
     def correct(self, csv: str) -> int:
@@ -54,7 +55,11 @@ class Client:
             raise BenchmarkError(f"a correction added or removed trades: {outcome}")
         return int(outcome["changed"])
 
-    def _sql(self, sql: str, source: Source = Source.SCAN) -> tuple[float, Rows]:
+    def delete(self, condition: str) -> int:
+        """Returns how many trades were removed."""
+        return int(self._connection.delete(f"{ROWS_ROUTE}?where={quote(condition)}")["removed"])
+
+    def sql(self, sql: str, source: Source = Source.SCAN) -> tuple[float, Rows]:
         elapsed_ms, body = self._connection.timed_post(f"/v1/sql?{source}", sql, "text/plain")
         return elapsed_ms, json.loads(body)["rows"]
 

@@ -32,6 +32,7 @@ class Ledger:
         self.rng = np.random.default_rng(seed)
         self._columns = risk.read_attributes(path)
         self.desks: NDArray[np.str_] = self._columns["desk"]
+        self.trade_ids: NDArray[np.int64] = self._columns["trade_id"]
         self._pnl = risk.read_matrix(path, len(self.desks))
         self._members, self._codes, self._sums = {}, {}, {}
         for query in QUERIES:
@@ -43,6 +44,15 @@ class Ledger:
     def expected(self, query: Query) -> Expected:
         var = np.quantile(self._sums[query], risk.QUANTILE, axis=1)
         return Expected(list(zip(self._members[query], var.tolist(), strict=True)))
+
+    def expected_among(self, query: Query, kept: NDArray[np.bool_]) -> Expected:
+        """Returns the answer of a table that holds only some of the trades."""
+        rows = []
+        for code, member in enumerate(self._members[query]):
+            if (among := kept & (self._codes[query] == code)).any():
+                var = np.quantile(self._pnl[among].sum(axis=0), risk.QUANTILE)
+                rows.append((member, float(var)))
+        return Expected(rows)
 
     def apply(self, correction: Correction) -> None:
         change = correction.vector - self._pnl[correction.position]

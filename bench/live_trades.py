@@ -35,21 +35,21 @@ class Trades:
         self.folder = folder
         self.data = risk.parquet_file(options.work_dir, count, options.seed)
         self._binary = options.cellcube_binary
-        self._store = folder / "trades.store"
+        self.store = folder / "trades.store"
         loaded = cellcube.load_or_reuse(
             self._binary, "trades", self.data, "trade_id", options.skip_load
         )
-        shutil.copytree(loaded, self._store)
+        shutil.copytree(loaded, self.store)
         self.ledger = Ledger(self.data, options.seed)
         os.sync()  # Or the corrections would wait for the disk to finish the copy.
-        self.server = cellcube.Server(self._binary, self._store)
+        self.server = cellcube.Server(self._binary, self.store)
 
     def connect(self) -> AbstractContextManager[Client]:
         return connect(self.server.port)
 
     def restart(self) -> None:
         self.server.close()
-        self.server = cellcube.Server(self._binary, self._store)
+        self.server = cellcube.Server(self._binary, self.store)
 
     def close(self) -> None:
         self.server.close()
@@ -57,7 +57,7 @@ class Trades:
     def build_rollups(self) -> float:
         """Applies the model, and returns the milliseconds until its rollups were ready."""
         start = time.monotonic()
-        cellcube.apply(self._binary, self._store, MODEL)
+        cellcube.apply(self._binary, self.store, MODEL)
         while [rollup.state for rollup in self.rollups()] != ["ready"] * len(QUERIES):
             if time.monotonic() > start + BUILD_PATIENCE_SECS:
                 raise BenchmarkError(f"after {BUILD_PATIENCE_SECS} s, {self.rollups()} is unready")

@@ -44,6 +44,12 @@ def _run(options: Options) -> str:
 
         return live_report.render(live_benchmark.run(options), options)
 
+    if options.workload == "memory":
+        import memory_benchmark
+        import memory_report
+
+        return memory_report.render(memory_benchmark.run(options), options)
+
     import risk_benchmark
     import risk_report
 
@@ -80,6 +86,7 @@ def _parse_options() -> Options:
         orders=arguments.orders,
         samples=arguments.samples,
         restarts=arguments.restarts,
+        placing_binary=(release / "placing").absolute(),
     )
     if options.workload == "cells" and options.cells % CELLS_STEP:
         parser.error(f"--cells must be a multiple of {CELLS_STEP}")
@@ -92,6 +99,8 @@ def _parse_options() -> Options:
         binaries = [options.cellcube_binary]
     elif "cellcube" in options.contenders:
         binaries = [options.cellcube_binary, options.read_limit_binary]
+    if "placing" in parts:
+        binaries.append(options.placing_binary)
     for binary in binaries:
         if not binary.is_file():
             parser.error(f"{binary} is missing; run `cargo build --release --workspace`")
@@ -128,7 +137,9 @@ def _parser(release: Path) -> argparse.ArgumentParser:
     add = parser.add_argument_group("the live workload, which also takes --trades").add_argument
     add("--orders", type=_positive, default=20_000_000, help="of the shop; default: %(default)s")
     add("--samples", type=_positive, default=500, help="of a first query; default: %(default)s")
-    add("--restarts", type=_positive, default=5, help="to empty the cache; default: %(default)s")
+    add("--restarts", type=_positive, default=5, help="of the server; default: %(default)s")
+
+    parser.add_argument_group("the memory workload", "takes --trades, --load-rounds and --restarts")
     return parser
 
 

@@ -9,6 +9,7 @@ PARTS = {
     "risk": (),
     "cells": ("puts", "reads", "trigger"),
     "live": ("rollups", "scale", "partials", "shop"),
+    "memory": ("replace", "compaction", "dates", "restart", "placing"),
 }
 
 
@@ -37,3 +38,6 @@ class Options:
     orders: int
     samples: int
     restarts: int
+
+    # The memory workload, which also uses `trades`, `load_rounds` and `restarts`.
+    placing_binary: Path

@@ -20,12 +20,14 @@ from timing import Entrant, Timing, alternate, enter, fastest_form, when_idle
 from worker import Worker
 
 LOAD = "durable load of the Parquet file"
+CHECKPOINTED_LOAD = "the same load, with its checkpoint"
+LOADS = (LOAD, CHECKPOINTED_LOAD)
 READ = "read loop"
 
 
 @dataclass
 class Results:
-    # By the work (a query, LOAD or READ), and then by the contender or the loop that did it.
+    # By the work (a query, a load or READ), and then by the contender or the loop that did it.
     timings: dict[str, dict[str, Timing]] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     memory: dict[str, processes.Memory] = field(default_factory=dict)
@@ -38,7 +40,7 @@ def run(options: Options) -> Results:
     store = data.with_suffix(".store")
     results = Results()
     if not options.skip_load:
-        results.timings[LOAD] = _time_loads(options, data, store)
+        results.timings |= _time_loads(options, data, store)
     elif "cellcube" in options.contenders and not store.exists():
         logging.info("there is no store to reuse, so loading one")
         _load_cellcube(options, data, store)
@@ -81,23 +83,40 @@ def cellcube_sql() -> dict[str, str]:
     return sql
 
 
-def _time_loads(options: Options, data: Path, store: Path) -> dict[str, Timing]:
+def cellcube_loads(options: Options, data: Path, store: Path) -> dict[str, Entrant]:
+    """Each makes `store` anew. The default load is last, so that a round leaves its checkpoint."""
+    load = partial(_load_cellcube, options, data, store)
+    return {
+        LOAD: Entrant(
+            f"`cellcube load {cellcube.NO_CHECKPOINT}`", partial(load, cellcube.NO_CHECKPOINT)
+        ),
+        CHECKPOINTED_LOAD: Entrant("`cellcube load`", load),
+    }
+
+
+def _time_loads(options: Options, data: Path, store: Path) -> dict[str, dict[str, Timing]]:
     entrants = {}
     if "cellcube" in options.contenders:
-        entrants["cellcube"] = Entrant(
-            "`cellcube load`", partial(_load_cellcube, options, data, store)
-        )
+        for work, entrant in cellcube_loads(options, data, store).items():
+            entrants[work, "cellcube"] = entrant
     if "duckdb" in options.contenders:
         trials = {form: partial(_load_duckdb, options, data, form) for form in duckdb_load.FORMS}
         best = fastest_form("duckdb, load", trials)
-        entrants["duckdb"] = Entrant(best.form, best.trial)
-    return alternate(entrants, options.load_rounds, "loads") if entrants else {}
+        entrants[LOAD, "duckdb"] = Entrant(best.form, best.trial)
+    if not entrants:
+        return {}
+    timings: dict[str, dict[str, Timing]] = {}
+    for (work, name), timing in alternate(entrants, options.load_rounds, "loads").items():
+        timings.setdefault(work, {})[name] = timing
+    if CHECKPOINTED_LOAD in timings and "duckdb" in timings[LOAD]:
+        timings[CHECKPOINTED_LOAD]["duckdb"] = timings[LOAD]["duckdb"]
+    return timings
 
 
-def _load_cellcube(options: Options, data: Path, store: Path) -> float:
+def _load_cellcube(options: Options, data: Path, store: Path, *flags: str) -> float:
     cellcube.remove_store(store)
     os.sync()  # Or this load would wait for the disk to finish what came before it.
-    return cellcube.load(options.cellcube_binary, store, "trades", data, key="trade_id")
+    return cellcube.load(options.cellcube_binary, store, "trades", data, "trade_id", *flags)
 
 
 def _load_duckdb(options: Options, data: Path, form: str) -> float:

@@ -3,7 +3,7 @@
 import risk_workload as risk
 from options import PEERS, Options
 from report import Finding, machine, megabytes, milliseconds, speedup, table, target_row, title
-from risk_benchmark import LOAD, READ, Results
+from risk_benchmark import LOADS, READ, Results
 from risk_workload import Query
 
 # Each query's greatest multiple of the read limit, and whether it must also beat every peer.
@@ -41,7 +41,7 @@ def _medians(results: Results, work: str) -> dict[str, float]:
 
 def _measurements(results: Results, names: tuple[str, ...]) -> str:
     rows = []
-    for work in (*Query, LOAD):
+    for work in (*Query, *LOADS):
         if times := _medians(results, work):
             rows.append([work, *(milliseconds(times[n]) if n in times else "" for n in names)])
     memory = [results.memory[name] for name in names]
@@ -56,7 +56,7 @@ def _forms(results: Results) -> str:
     names = list(results.versions)
     rows = [
         [work, *(timings[name].form if name in timings else "" for name in names)]
-        for work in (*Query, LOAD)
+        for work in (*Query, *LOADS)
         if (timings := results.timings.get(work))
     ]
     return table(["work", *map(title, names)], rows)
@@ -97,7 +97,8 @@ def _targets(results: Results, options: Options) -> str:
     for query, needed in SPEEDUPS_OVER_CLICKHOUSE.items():
         findings = speedup(_medians(results, query), "clickhouse", needed)
         rows.append(target_row(query, f"{needed:g} × as fast as ClickHouse", findings))
-    rows.append(target_row(LOAD, "ahead of DuckDB", speedup(_medians(results, LOAD), "duckdb")))
+    for load in LOADS:
+        rows.append(target_row(load, "ahead of DuckDB", speedup(_medians(results, load), "duckdb")))
 
     raw_bytes = risk.vector_bytes(options.trades)
     allowed_bytes = MEMORY_RATIO * raw_bytes + MEMORY_ALLOWANCE_BYTES
