@@ -9,7 +9,7 @@ use cellcube_query::{Engine, Options, Question};
 use cellcube_store::{Counts, Store};
 use tokio::runtime::{Handle, Runtime};
 
-use crate::{Answer, Error};
+use crate::{Answer, Budget, Error};
 
 /// A store and its tables. Its methods block, and any number of threads may call them. Other
 /// processes may use the same store meanwhile.
@@ -49,16 +49,29 @@ impl LoadReport {
 impl Database {
     /// Opens the store in `folder`, which must exist.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::new(Store::open(folder.as_ref())?)
+        Self::open_within(folder, &Budget::default())
     }
 
     /// Opens the store in `folder`, or makes an empty one there.
     pub fn open_or_create(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::new(Store::open_or_create(folder.as_ref(), 1)?)
+        Self::open_or_create_within(folder, &Budget::default())
     }
 
-    fn new(store: Store) -> Result<Self, Error> {
-        let engine = Arc::new(Engine::new(Arc::new(Cube::new(store))));
+    /// [`Self::open`], with a memory budget.
+    pub fn open_within(folder: impl AsRef<Path>, budget: &Budget) -> Result<Self, Error> {
+        let limits = budget.limits(folder.as_ref())?;
+        Self::of_cube(Cube::within(Store::open(folder.as_ref())?, limits))
+    }
+
+    /// [`Self::open_or_create`], with a memory budget.
+    pub fn open_or_create_within(folder: impl AsRef<Path>, budget: &Budget) -> Result<Self, Error> {
+        let limits = budget.limits(folder.as_ref())?;
+        Self::of_cube(Cube::within(Store::open_or_create(folder.as_ref(), 1)?, limits))
+    }
+
+    #[doc(hidden)]
+    pub fn of_cube(cube: Cube) -> Result<Self, Error> {
+        let engine = Arc::new(Engine::new(Arc::new(cube)));
         Ok(Self { engine, runtime: Some(cellcube_query::runtime()?) })
     }
 

@@ -26,6 +26,7 @@ mod cells;
 mod cubes;
 mod database;
 mod error;
+mod memory;
 mod model;
 mod past;
 mod trigger;
@@ -45,6 +46,7 @@ pub use cells::{Put, PutReport};
 pub use cubes::Cube;
 pub use database::{Database, LoadReport};
 pub use error::Error;
+pub use memory::Budget;
 pub use model::ApplyReport;
 pub use past::{Past, RevertOptions};
 /// The release of `serde_json` in which bodies come and go.

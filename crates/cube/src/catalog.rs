@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use crate::codec::decode_keys;
 use crate::cube::Snapshot;
+use crate::home::Home;
 use crate::model::{Declared, Model};
 use crate::schema::TableSchema;
 use crate::table::Misfit;
@@ -45,7 +46,7 @@ pub struct Shape {
 
 /// All that is known of a table without reading its rows. Of a declared one that is only its
 /// schema: the rest is filled in as its cells are read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableInfo {
     pub schema: Arc<TableSchema>,
     /// An entry for each slice that has rows.
@@ -101,7 +102,7 @@ struct TagBody {
     version: Option<Version>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Catalog {
     pub version: Version,
     pub tables: Arc<BTreeMap<String, TableInfo>>,
@@ -114,7 +115,11 @@ pub(crate) struct Catalog {
     drops: HashMap<RowKey, u32>,
     /// Of every table that has ever been loaded.
     schemas: BTreeMap<(Uuid, u32), Arc<TableSchema>>,
+    #[serde(skip)]
     history: HashMap<Uuid, Latest>,
+    /// How many it has read that its checkpoint lacks.
+    #[serde(skip)]
+    pub unsaved_commits: u64,
 }
 
 /// All of a table's changes after some commit, with the numbers of theirs.
@@ -125,6 +130,15 @@ struct Latest {
 }
 
 impl Catalog {
+    /// For one that comes from a checkpoint, and so remembers no changes.
+    pub fn restored(mut self) -> Self {
+        let latest = |table: &TableInfo| {
+            (table.schema.id, Latest { after: table.last_commit, ..Latest::default() })
+        };
+        self.history = self.tables.values().map(latest).collect();
+        self
+    }
+
     /// `until` must hold all that the catalog has read.
     pub fn advance(&mut self, store: &Store, until: Version) -> Result<()> {
         let columns = [TABLE_COLUMN, SHAPE_COLUMN, MODEL_COLUMN, TAG_COLUMN];
@@ -135,7 +149,7 @@ impl Catalog {
         applied.inspect_err(|_| *self = Self::default())
     }
 
-    pub fn outline(&self) -> Snapshot {
+    pub fn outline(&self, home: &Arc<Home>) -> Snapshot {
         Snapshot {
             version: self.version.clone(),
             tables: self.tables.clone(),
@@ -143,6 +157,7 @@ impl Catalog {
             loaded: HashMap::new(),
             last_commit: self.last_commit,
             past: false,
+            home: home.clone(),
         }
     }
 
@@ -200,7 +215,7 @@ impl Catalog {
                 *after = changes.pop_front().expect("there are some").0;
             }
         }
-        self.last_commit = number;
+        (self.last_commit, self.unsaved_commits) = (number, self.unsaved_commits + 1);
         Ok(())
     }
 

@@ -150,7 +150,7 @@ impl Cube {
                 let name = table_name(name)?;
                 let ids = catalog.ids_of(&name);
                 if ids.is_empty() {
-                    catalog.outline().loaded_info(&name)?;
+                    catalog.outline(&self.home).loaded_info(&name)?;
                 }
                 tables.extend(ids);
             }

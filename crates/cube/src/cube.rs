@@ -4,27 +4,35 @@
 //! large load holds up only the queries that must see it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cellcube_store::{AddedId, Commit, Settlement, Store, TableChange, Version};
+use cellcube_vector::memory::{Limits, Memory};
 use parking_lot::{Mutex, MutexGuard};
 use uuid::Uuid;
 
 use crate::catalog::{Catalog, TableInfo, table_cell};
+use crate::checkpoint::Manifest;
+use crate::home::Home;
 use crate::model::Model;
 use crate::names::suggestion;
 use crate::recent::Recent;
 use crate::schema::TableSchema;
-use crate::table::{Compaction, Follower, Table};
+use crate::table::{Compaction, Follower, Placement, Table};
 use crate::{CubeError, Result};
 
+/// Empty until the table is read, and after that has failed.
+type Slot = Arc<Mutex<Option<Follower>>>;
+
 pub struct Cube {
-    store: Store,
-    catalog: Mutex<Catalog>,
-    followers: Mutex<HashMap<String, Arc<Mutex<Option<Follower>>>>>,
-    recent: Mutex<Recent>,
-    /// Past tables are rebuilt one at a time, which bounds their memory and shares the work.
-    rebuilding: Mutex<()>,
+    pub(crate) home: Arc<Home>,
+    pub(crate) catalog: Mutex<Catalog>,
+    /// The last commit when the catalog was first read.
+    started_at: OnceLock<AddedId>,
+    followers: Mutex<HashMap<String, Slot>>,
+    pub(crate) recent: Mutex<Recent>,
+    /// Past tables are made one at a time, which bounds their memory and shares the work.
+    recalling: Mutex<()>,
     compaction: Mutex<Compaction>,
 }
 
@@ -38,6 +46,7 @@ pub struct Snapshot {
     pub(crate) last_commit: AddedId,
     /// It was asked for by its version.
     pub past: bool,
+    pub(crate) home: Arc<Home>,
 }
 
 impl Snapshot {
@@ -62,6 +71,14 @@ impl Snapshot {
         })
     }
 
+    /// The same, with every table there and no rows in any, to check a plan against.
+    pub fn hollow(&self) -> Self {
+        let empty = |(name, info): (&String, &TableInfo)| {
+            (name.clone(), Arc::new(Table::empty(&self.home, info.clone())))
+        };
+        Self { loaded: self.tables.iter().map(empty).collect(), ..self.clone() }
+    }
+
     /// What whoever reads these tables must be told.
     pub fn warnings(&self) -> Vec<String> {
         let tables = BTreeMap::from_iter(&self.loaded).into_iter();
@@ -78,12 +95,39 @@ impl Snapshot {
 
 impl Cube {
     pub fn new(store: Store) -> Self {
-        let (catalog, followers, recent, rebuilding, compaction) = Default::default();
-        Self { store, catalog, followers, recent, rebuilding, compaction }
+        let limits = Limits::of_machine(store.folder());
+        Self::within(store, limits)
+    }
+
+    pub fn within(store: Store, limits: Limits) -> Self {
+        let (catalog, started_at, followers, recent, recalling, compaction) = Default::default();
+        Self {
+            home: Arc::new(Home::new(store, Memory::new(limits))),
+            catalog,
+            started_at,
+            followers,
+            recent,
+            recalling,
+            compaction,
+        }
     }
 
     pub fn store(&self) -> &Store {
-        &self.store
+        &self.home.store
+    }
+
+    pub fn memory(&self) -> &Arc<Memory> {
+        &self.home.memory
+    }
+
+    /// Changes whenever a slice opens, closes, or turns hot or cold.
+    pub fn arrangement(&self) -> u64 {
+        self.home.arrangement()
+    }
+
+    /// Warnings for whoever runs the process, each given once.
+    pub fn take_notices(&self) -> Vec<String> {
+        std::mem::take(&mut self.home.notices.lock())
     }
 
     /// Holds every write that was acknowledged before the call. Unknown names are passed over.
@@ -108,8 +152,19 @@ impl Cube {
         // Locked in name order, and before the version is chosen, so that none can pass it.
         let mut locked: Vec<_> = slots.iter().map(|(name, slot)| (*name, slot.lock())).collect();
 
+        // Likewise, no checkpoint that is read here can be ahead of the version.
+        for (name, slot) in &mut locked {
+            let schema = &known[*name].schema;
+            if slot.as_ref().is_none_or(|follower| !follower.fits(schema)) {
+                **slot = self
+                    .home
+                    .manifest(schema)
+                    .map(|saved| self.follower(schema, &Model::default()).restored(saved));
+            }
+        }
+
         let catalog = self.catalog()?;
-        let mut snapshot = catalog.outline();
+        let mut snapshot = catalog.outline(&self.home);
         let tables = &snapshot.tables;
         if wanted.iter().any(|name| tables.contains_key(name) != known.contains_key(name)) {
             drop((catalog, locked));
@@ -120,53 +175,103 @@ impl Cube {
             let info = &tables[*name];
             // Taken out of its slot, so that one which fails halfway is not used again.
             let follower = slot.take().filter(|follower| follower.fits(&info.schema));
-            let follower = follower.unwrap_or_else(|| Follower::new(&info.schema, |_| true));
+            let follower = follower.unwrap_or_else(|| self.follower(&info.schema, &snapshot.model));
             let changes = catalog.changes(info, follower.last_commit());
             work.push((*name, slot, follower, changes));
         }
         drop(catalog);
 
         for (name, slot, mut follower, changes) in work {
+            let (info, since) = (&tables[name], follower.last_commit());
             follower.compaction = *self.compaction.lock();
-            let changes =
-                changes.map_or_else(|| self.logged(&tables[name], follower.last_commit()), Ok)?;
-            let table = follower.reach(&self.store, &tables[name], &changes, &snapshot.version)?;
-            snapshot.loaded.insert(name.clone(), table);
+            follower.set_placement(Placement::new(self.memory(), &snapshot.model, &info.schema));
+            let changes = changes.map_or_else(|| self.home.logged(info, since), Ok)?;
+            let is_old = since == AddedId(0)
+                && self.started_at.get().is_some_and(|start| info.last_commit <= *start);
+            if is_old && self.home.is_large(&changes)? {
+                self.home.warn_of_none(name);
+            }
+            snapshot
+                .loaded
+                .insert(name.clone(), follower.reach(info, &changes, &snapshot.version)?);
             **slot = Some(follower);
         }
         Ok(snapshot)
+    }
+
+    pub(crate) fn follower(&self, schema: &Arc<TableSchema>, model: &Model) -> Follower {
+        Follower::new(&self.home, schema, Placement::new(self.memory(), model, schema))
+    }
+
+    pub(crate) fn slots(&self) -> Vec<(String, Slot)> {
+        self.followers.lock().clone().into_iter().collect()
+    }
+
+    pub(crate) fn with_follower(&self, name: &str, work: impl FnOnce(&mut Follower)) {
+        let slot = self.followers.lock().get(name).cloned();
+        slot.and_then(|slot| slot.lock().as_mut().map(work));
+    }
+
+    /// It does nothing while the table is taking in a load.
+    pub(crate) fn try_with_follower(&self, name: &str, work: impl FnOnce(&mut Follower)) {
+        let slot = self.followers.lock().get(name).cloned();
+        slot.and_then(|slot| slot.try_lock()?.as_mut().map(work));
     }
 
     /// The store as it was at a version that it holds, or with `None` as it is.
     pub fn snapshot_at(&self, wanted: &BTreeSet<String>, at: Option<&Version>) -> Result<Snapshot> {
         let Some(version) = at else { return self.snapshot(wanted) };
         let mut snapshot = self.outline_at(version)?;
-        let mut rebuilding = None;
+        let mut recalling = None;
         for (name, info) in snapshot.tables.iter().filter(|(name, _)| wanted.contains(*name)) {
             let kept = || self.recent.lock().table(info, version);
             let found = kept().or_else(|| {
-                rebuilding.get_or_insert_with(|| self.rebuilding.lock());
+                recalling.get_or_insert_with(|| self.recalling.lock());
                 kept()
             });
-            let rebuild = || {
-                let changes = self.changes(info, AddedId(0))?;
-                Follower::new(&info.schema, |_| true).reach(&self.store, info, &changes, version)
-            };
-            snapshot.loaded.insert(name.clone(), found.map_or_else(rebuild, Ok)?);
+            snapshot
+                .loaded
+                .insert(name.clone(), found.map_or_else(|| self.recall(info, version), Ok)?);
         }
         self.recent.lock().remember(&snapshot);
         Ok(snapshot)
     }
 
+    /// A table of the past. An earlier checkpoint is brought forward, and a later one gives the
+    /// slices that have not changed since. The others are read from the log when a query needs them.
+    fn recall(&self, info: &TableInfo, version: &Version) -> Result<Arc<Table>> {
+        let follower = self.follower(&info.schema, &*self.model()?);
+        let is_earlier = |saved: &Manifest| match info.declared {
+            Some(_) => saved.version.is_within(version),
+            None => saved.info.last_commit <= info.last_commit,
+        };
+        let mut follower = match self.home.manifest(&info.schema) {
+            Some(saved) if is_earlier(&saved) => follower.restored(saved),
+            _ if info.declared.is_some() => follower,
+            None => follower.closed_at(info.clone(), version, |_| None),
+            Some(later) => {
+                let changes = self.home.logged(&later.info, info.last_commit)?;
+                let changed = BTreeSet::from_iter(changes.iter().flat_map(|change| &change.slices));
+                let saved =
+                    |key: &_| later.slices.get(key).filter(|_| !changed.contains(key)).cloned();
+                follower.closed_at(info.clone(), version, saved)
+            }
+        };
+        let changes = self.changes(info, follower.last_commit())?;
+        follower.reach(info, &changes, version)
+    }
+
     pub(crate) fn outline_at(&self, version: &Version) -> Result<Snapshot> {
-        let (commit, latest) = (self.store.last_commit(version)?, self.outline()?);
+        let (commit, latest) = (self.store().last_commit(version)?, self.outline()?);
         let known = Some(latest).filter(|latest| latest.last_commit == commit);
         let outline = match known.or_else(|| self.recent.lock().outline(commit).cloned()) {
             Some(outline) => outline,
             None => {
-                let mut then = Catalog::default();
-                then.advance(&self.store, version.clone())?;
-                then.outline()
+                let saved =
+                    self.home.saved_catalog().filter(|saved| saved.version.is_within(version));
+                let mut then = saved.unwrap_or_default();
+                then.advance(self.store(), version.clone())?;
+                then.outline(&self.home)
             }
         };
         Ok(Snapshot { version: version.clone(), past: true, ..outline })
@@ -185,19 +290,7 @@ impl Cube {
 
     pub(crate) fn changes(&self, info: &TableInfo, since: AddedId) -> Result<Vec<TableChange>> {
         let remembered = self.catalog()?.changes(info, since);
-        remembered.map_or_else(|| self.logged(info, since), Ok)
-    }
-
-    /// What was committed to a table after `since`, up to the state of `info`, from the log.
-    fn logged(&self, info: &TableInfo, since: AddedId) -> Result<Vec<TableChange>> {
-        let mut changes = Vec::new();
-        self.store.each_commit(&[], (since, info.last_commit), |entry| {
-            changes.extend(
-                entry.commit.tables.into_iter().filter(|change| change.table == info.schema.id),
-            );
-            Ok::<_, CubeError>(())
-        })?;
-        Ok(changes)
+        remembered.map_or_else(|| self.home.logged(info, since), Ok)
     }
 
     /// The schema under which a loaded cell was written.
@@ -209,7 +302,7 @@ impl Cube {
 
     /// The catalog alone, with no rows.
     pub fn outline(&self) -> Result<Snapshot> {
-        Ok(self.catalog()?.outline())
+        Ok(self.catalog()?.outline(&self.home))
     }
 
     /// A segment is rewritten once more than this share of its rows is dead.
@@ -228,12 +321,12 @@ impl Cube {
     /// there was any. Whoever calls this must go on doing so.
     pub fn compact(&self) -> Result<bool> {
         self.compaction.lock().in_background = true;
-        let (slots, mut any) = (Vec::from_iter(self.followers.lock().values().cloned()), false);
-        for slot in slots {
+        let mut any = false;
+        for (_, slot) in self.slots() {
             let begun =
                 slot.lock().as_mut().and_then(|own| Some((own.begin_merge()?, own.lineage)));
-            let Some(((merge, kinds), lineage)) = begun else { continue };
-            let merged = merge.run(&kinds);
+            let Some(((merge, kinds, placement), lineage)) = begun else { continue };
+            let merged = merge.run(&kinds, &placement);
             if let Some(follower) = slot.lock().as_mut().filter(|own| own.lineage == lineage) {
                 follower.end_merge(&merge, merged)?;
             }
@@ -244,7 +337,7 @@ impl Cube {
 
     /// Takes a table out of the catalog. Its cells stay in the log, as all history does.
     pub fn drop_table(&self, name: &str) -> Result<Version> {
-        let commit = self.store.begin().commit(|| {
+        let commit = self.store().begin().commit(|| {
             self.outline()?.loaded_info(name)?;
             let commit = Commit { source: "drop".to_owned(), ..Commit::default() };
             let catalog = vec![table_cell(name, None)];
@@ -256,10 +349,14 @@ impl Cube {
     /// The catalog, caught up with the log.
     pub(crate) fn catalog(&self) -> Result<MutexGuard<'_, Catalog>> {
         // Read outside the lock, which every load and query takes. Another may get further meanwhile.
-        let version = self.store.version()?;
+        let version = self.store().version()?;
         let mut catalog = self.catalog.lock();
-        if catalog.version != version {
-            catalog.advance(&self.store, self.store.version()?)?;
+        if self.started_at.get().is_none() {
+            *catalog = self.home.saved_catalog().unwrap_or_default();
+            catalog.advance(self.store(), self.store().version()?)?;
+            self.started_at.get_or_init(|| catalog.version.commit_number());
+        } else if catalog.version != version {
+            catalog.advance(self.store(), self.store().version()?)?;
         }
         Ok(catalog)
     }

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use arrow::error::ArrowError;
 use cellcube_store::StoreError;
 use cellcube_vector::VectorError;
+use cellcube_vector::memory::MemoryError;
+
+use crate::checkpoint::Fault;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CubeError {
@@ -32,9 +35,11 @@ pub enum CubeError {
          a server fills it, and so does `cellcube indexes fill`"
     )]
     Filling(String),
+    #[error(transparent)]
+    Memory(#[from] MemoryError),
     /// Attend to the store or the machine.
-    #[error("there is not enough memory to hold the table: {0}")]
-    Memory(#[from] std::io::Error),
+    #[error("no checkpoint can be written: {0}")]
+    Checkpoint(#[from] Fault),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]

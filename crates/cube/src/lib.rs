@@ -6,22 +6,26 @@
 //! - [`Cube`] follows the log and hands out immutable [`Snapshot`]s;
 //! - [`scan`] filters, groups and sums a snapshot's segments where they lie;
 //! - a [`rollup`] keeps the totals of its groups, so that no row need be read;
+//! - a checkpoint lets a process start without reading the log, and [`memory`] keeps it in its budget;
 //! - [`cells`] shows cells as JSON, and the [`model`] declares tables, indexes and triggers on them.
 //!
 //! Nothing here knows SQL. An expression arrives as a [`scan::RowExpr`].
 
 mod catalog;
 pub mod cells;
+mod checkpoint;
 mod codec;
 mod cube;
 mod error;
 mod field;
+mod home;
 mod index;
 pub mod model;
 mod names;
 mod past;
 pub mod puts;
 mod recent;
+mod residence;
 pub mod rollup;
 pub mod scan;
 mod schema;
@@ -33,6 +37,8 @@ mod verify;
 pub mod write;
 
 pub use catalog::{Labels, Shape, Shapes, SliceKey, TableInfo};
+pub use cellcube_vector::memory;
+pub use checkpoint::{Due, Written};
 pub use cube::{Cube, Snapshot};
 pub use error::{CubeError, Place};
 pub use field::Field;

@@ -26,6 +26,24 @@ pub struct Model {
     pub indexes: BTreeMap<String, IndexSpec>,
     pub triggers: BTreeMap<String, TriggerSpec>,
     pub cubes: BTreeMap<String, CubeSpec>,
+    pub memory: MemorySpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MemorySpec {
+    pub block_bytes: Option<usize>,
+    pub tables: BTreeMap<String, MemoryRule>,
+}
+
+/// For one table. It names columns of vectors.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MemoryRule {
+    /// How many of the latest values of its slicer stay in RAM. With `None`, use decides.
+    pub hot: Option<usize>,
+    pub swap: Vec<String>,
+    pub block_bytes: BTreeMap<String, usize>,
 }
 
 /// A cube names tables and columns, and holds SQL as it was written. Tables can be dropped and
@@ -195,7 +213,12 @@ impl Model {
         let tables = differences("table", &old.tables, &self.tables);
         let indexes = differences("index", &old.indexes, &self.indexes);
         let triggers = differences("trigger", &old.triggers, &self.triggers);
-        let mut changes = [tables, indexes, triggers].concat();
+        let rules = differences("memory rule", &old.memory.tables, &self.memory.tables);
+        let mut changes = [tables, indexes, triggers, rules].concat();
+        changes.extend(
+            (old.memory.block_bytes != self.memory.block_bytes)
+                .then(|| "change block size".to_owned()),
+        );
         let none = CubeSpec::default();
         for change in differences("cube", &old.cubes, &self.cubes) {
             let name = change.rsplit(' ').next().unwrap_or_default().to_owned();

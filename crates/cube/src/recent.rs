@@ -18,7 +18,8 @@ const COUNTED_EVERY: Duration = Duration::from_millis(250);
 /// Of the versions that nobody has read, one is kept for each stretch of this length.
 const UNREAD_EVERY: Duration = Duration::from_secs(5);
 const MAX_KEPT: usize = 64;
-/// Past tables may take this much beside the current ones, or as much as those if that is more.
+/// Past tables may take this much beside the current ones, or as much as those if that is more,
+/// but never more than the budget.
 const LEAST_BYTES: usize = 1 << 30;
 
 #[derive(Default)]
@@ -71,6 +72,11 @@ impl Recent {
         self.current.retain(|name, _| snapshot.tables.contains_key(name));
     }
 
+    /// The tables as the last to ask found them.
+    pub fn current(&self) -> Vec<Arc<Table>> {
+        self.current.values().cloned().collect()
+    }
+
     pub fn expire(&mut self) -> Vec<Arc<Table>> {
         let expired = self.tables.extract_if(.., |kept| kept.used.elapsed() >= UNUSED_FOR);
         expired.map(|kept| kept.table).collect()
@@ -110,12 +116,13 @@ impl Recent {
     fn trim(&mut self) {
         let mut seen = HashSet::new();
         let mut new_bytes = |table: &Table| -> usize {
-            let unseen = table.segments().filter(|live| seen.insert(Arc::as_ptr(&live.segment)));
+            let unseen = table.open_segments().filter(|live| seen.insert(live.segment.stamp));
             unseen.map(|live| live.segment.bytes()).sum()
         };
         let current: usize = self.current.values().map(|table| new_bytes(table)).sum();
         // A past version can be a little larger than the present one.
-        let mut room = LEAST_BYTES.max(current + current / 4);
+        let budget = self.tables.last().map_or(0, |kept| kept.table.memory().limits().budget_bytes);
+        let mut room = LEAST_BYTES.max(current + current / 4).min(budget);
         let fits = |kept: &&Kept| {
             room.checked_sub(new_bytes(&kept.table)).map(|left| room = left).is_some()
         };

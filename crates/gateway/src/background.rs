@@ -1,26 +1,33 @@
-//! What a server does between requests: it keeps tables, rollups and indexes current, and sends webhooks.
+//! What a server does between requests: it keeps tables, rollups and indexes current, keeps memory
+//! in hand, writes checkpoints, and sends webhooks.
 //!
 //! No answer relies on this, since a request looks at the log itself. Each job has its own thread,
 //! so that a large load or a slow webhook holds up no other.
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use cellcube_cube::Cube;
+use cellcube_cube::{Cube, Due};
 use cellcube_query::{Engine, STACK_BYTES};
 use cellcube_store::Version;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::webhook;
+use crate::{presence, webhook};
 
 /// Tables follow each write at once, so that a query seldom finds any left to take in.
 const TABLES_INTERVAL: Duration = Duration::from_millis(2);
 const COMPACTION_INTERVAL: Duration = Duration::from_millis(50);
+const BUDGET_INTERVAL: Duration = Duration::from_millis(20);
+const BALANCE_INTERVAL: Duration = Duration::from_millis(100);
+const CHECKPOINTS_INTERVAL: Duration = Duration::from_millis(500);
+/// A checkpoint that has failed may have written gigabytes first.
+const AFTER_FAILED_CHECKPOINT: Duration = Duration::from_secs(60);
 const ROLLUPS_INTERVAL: Duration = Duration::from_millis(200);
 /// Cells gather for this long, so that each step of an index takes in many.
 const INDEXES_INTERVAL: Duration = Duration::from_millis(100);
@@ -30,6 +37,8 @@ const AFTER_FAILURE: Duration = Duration::from_secs(2);
 pub(crate) struct Signals {
     /// Why the server is not ready, if it is not.
     pub unready: watch::Receiver<Option<String>>,
+    /// Whether the hot slices have been brought into RAM since the start.
+    pub is_warm: Arc<AtomicBool>,
     /// Changes after each write.
     pub written: watch::Receiver<()>,
 }
@@ -43,7 +52,11 @@ impl Drop for Running {
     }
 }
 
-pub(crate) fn start(engine: &Arc<Engine>) -> (Running, Signals) {
+pub(crate) fn start(
+    engine: &Arc<Engine>,
+    address: SocketAddr,
+    checkpoint_every: Duration,
+) -> (Running, Signals) {
     let (running, cube) = (Running(Arc::default()), engine.cube());
     engine.leave_rollups_to_background();
     let (status, unready) =
@@ -77,6 +90,15 @@ pub(crate) fn start(engine: &Arc<Engine>) -> (Running, Signals) {
         })
     });
 
+    let is_warm = running.keep_memory(engine, unready.clone());
+    let (mut announced, mut complaints) = (None, Complaints::default());
+    running.repeat(cube, "checkpoints", move |cube| {
+        announced = announced.take().or_else(|| presence::announce(cube.store().folder(), address));
+        let failure = cube.checkpoint_due(Due::After(checkpoint_every)).err();
+        complaints.note("checkpoints", failure.as_ref());
+        Ok(failure.map_or(CHECKPOINTS_INTERVAL, |_| AFTER_FAILED_CHECKPOINT))
+    });
+
     running.repeat(cube, "indexing", |cube| {
         Ok(if cube.step_indexes(&cube.version(None)?)? { INDEXES_INTERVAL } else { Duration::ZERO })
     });
@@ -102,10 +124,47 @@ pub(crate) fn start(engine: &Arc<Engine>) -> (Running, Signals) {
         }
         Ok(WEBHOOKS_INTERVAL)
     });
-    (running, Signals { unready, written })
+    (running, Signals { unready, is_warm, written })
 }
 
 impl Running {
+    fn keep_memory(
+        &self,
+        engine: &Arc<Engine>,
+        unready: watch::Receiver<Option<String>>,
+    ) -> Arc<AtomicBool> {
+        let mut cleared = Instant::now();
+        self.repeat(engine.cube(), "keeping the budget", move |cube| {
+            use std::io::Write;
+            for notice in cube.take_notices() {
+                let _ = writeln!(std::io::stderr(), "warning: {notice}");
+            }
+            if cleared.elapsed() >= Duration::from_secs(1) {
+                cleared = Instant::now();
+                cube.memory().drop_spares();
+            }
+            Ok(cube.memory().settle().map(|()| BUDGET_INTERVAL)?)
+        });
+
+        let (own, is_warm, mut seen) = (engine.clone(), Arc::new(AtomicBool::new(false)), 0);
+        let warmed = is_warm.clone();
+        self.repeat(engine.cube(), "hot and cold", move |cube| {
+            let (start, was_read) = (Instant::now(), unready.borrow().is_none());
+            let is_due = cube.balance();
+            warmed.fetch_or(was_read && !matches!(is_due, Ok(true)), Ordering::Relaxed);
+            if is_due? {
+                return Ok(Duration::ZERO);
+            }
+            // With very many slices, looking at them all takes long.
+            let pause = (20 * start.elapsed()).clamp(BALANCE_INTERVAL, AFTER_FAILURE);
+            if was_read && std::mem::replace(&mut seen, cube.arrangement()) != seen {
+                own.refresh()?;
+            }
+            Ok(if was_read { pause } else { BUDGET_INTERVAL })
+        });
+        is_warm
+    }
+
     /// `job` says how long to pause before it runs again.
     fn repeat(
         &self,

@@ -5,7 +5,9 @@
 mod background;
 mod format;
 mod http;
+mod presence;
 mod webhook;
 
 pub use format::{Encoder, Format};
 pub use http::Server;
+pub use presence::{ask_server, running_server};

@@ -56,12 +56,13 @@ impl Engine {
     }
 
     fn with(cube: Arc<Cube>, into_cube: bool) -> Self {
-        let state = session::new(into_cube);
+        let state = session::new(into_cube, cube.memory());
+        let cache_bytes = PARTIAL_CACHE_BYTES.min(cube.memory().limits().budget_bytes / 16);
         Self {
             cube,
             lean: session::lean(&state),
             state,
-            partials: Arc::new(PartialCache::new(PARTIAL_CACHE_BYTES)),
+            partials: Arc::new(PartialCache::new(cache_bytes)),
             plans: PlanCache::new(),
             rollups: Rollups::default(),
             background: AtomicBool::new(false),
@@ -225,7 +226,7 @@ fn execute(prepared: &Prepared, state: &SessionState, snapshot: &Snapshot) -> Re
         Some(plan) => plan,
         None => {
             let plan = block_on(state.query_planner().create_physical_plan(&prepared.plan, state))?;
-            let hollow = || Arc::new(Context::alone(Arc::new(session::hollow(snapshot)), state));
+            let hollow = || Arc::new(Context::alone(Arc::new(snapshot.hollow()), state));
             prepared.line.get_or_init(|| line::rebound(&plan, &hollow()).ok().flatten());
             plan
         }

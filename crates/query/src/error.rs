@@ -4,6 +4,7 @@ use std::error::Error;
 
 use arrow::error::ArrowError;
 use cellcube_cube::CubeError;
+use cellcube_cube::memory::MemoryError;
 use cellcube_store::StoreError;
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
@@ -40,9 +41,15 @@ fn explain(error: &(dyn Error + 'static)) -> QueryError {
         return match error {
             CubeError::Expression(inner) => explain(&**inner),
             CubeError::Store(StoreError::Invalid(_)) => Invalid(error.to_string()),
-            CubeError::Store(_) | CubeError::Memory(_) => Failed(error.to_string()),
+            CubeError::Memory(error) => explain(error),
+            CubeError::Store(_) | CubeError::Checkpoint(_) => Failed(error.to_string()),
             _ => Invalid(error.to_string()),
         };
+    }
+    match error.downcast_ref::<MemoryError>() {
+        Some(MemoryError::Refused { .. }) => return Invalid(error.to_string()),
+        Some(_) => return Failed(error.to_string()),
+        None => {}
     }
     let Some(error) = error.downcast_ref::<DataFusionError>() else {
         return Invalid(error.to_string());
@@ -58,6 +65,7 @@ fn explain(error: &(dyn Error + 'static)) -> QueryError {
         DataFusionError::ArrowError(error, _) => Invalid(match &**error {
             ArrowError::DivideByZero => "division by zero; divide by nullif(x, 0)".to_owned(),
             ArrowError::ExternalError(inner) => return explain(&**inner),
+            ArrowError::IoError(cause, _) => return Failed(cause.clone()),
             ArrowError::CastError(cause) if cause.contains("cast string") => {
                 format!(
                     "{cause}; text is compared with text in single quotes, as a month is with '2026-03'"

@@ -9,6 +9,7 @@
 //! model's [`cubes`] becomes such a plan too.
 
 mod aggregates;
+mod budget;
 mod catalog;
 mod conditions;
 mod context;

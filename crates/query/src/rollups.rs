@@ -74,7 +74,7 @@ impl Rollups {
         }
         let earlier = all.remove(table).map(|known| known.listed).unwrap_or_default();
         let mut listed = Listed::new();
-        let hollow = Arc::new(session::hollow(snapshot));
+        let hollow = Arc::new(snapshot.hollow());
         for (cube_name, spec) in cubes().filter(|(_, cube)| !cube.rollups.is_empty()) {
             let cube = Resolved::new(state, &hollow, cube_name, spec);
             for levels in &spec.rollups {

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use cellcube_cube::{Snapshot, Table};
+use cellcube_cube::Snapshot;
+use cellcube_cube::memory::Memory;
 use datafusion::common::tree_node::{TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
-use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -20,13 +19,13 @@ use datafusion::prelude::SessionConfig;
 use crate::context::Context;
 use crate::guards::{DatesAreNotNumbers, DistinctIsHeeded};
 use crate::plan::{IntoCube, Physical};
-use crate::{aggregates, catalog, functions};
+use crate::{aggregates, budget, catalog, functions};
 
 /// DataFusion counts a batch in rows. With long vectors it is given fewer, to hold about this many
-/// elements of each column.
+/// elements of each column, or fewer under a small budget.
 const BATCH_ELEMENTS: usize = 4 << 20;
 
-pub(crate) fn new(into_cube: bool) -> SessionState {
+pub(crate) fn new(into_cube: bool, memory: &Arc<Memory>) -> SessionState {
     // One partition: the cube spreads its own work over the cores and merges it in a fixed order.
     // DataFusion's partitions merge as they finish, which would vary the last digits of a sum.
     let mut config = SessionConfig::new()
@@ -34,8 +33,8 @@ pub(crate) fn new(into_cube: bool) -> SessionState {
         .with_information_schema(true)
         .with_default_catalog_and_schema(catalog::CATALOG, catalog::SCHEMA);
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
-    let no_files = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-    let environment = RuntimeEnvBuilder::new().with_disk_manager_builder(no_files).build_arc();
+    // Set aside for each sort before it starts, which by default is 10 MiB even for a few rows.
+    config.options_mut().execution.sort_spill_reservation_bytes = 1 << 20;
 
     // That rule would group vectors by the distinct column first, and so copy them all.
     let mut logical_rules = Optimizer::new().rules;
@@ -46,7 +45,7 @@ pub(crate) fn new(into_cube: bool) -> SessionState {
     }
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
-        .with_runtime_env(environment.expect("it has nothing to open"))
+        .with_runtime_env(budget::environment(memory))
         .with_default_features()
         .with_optimizer_rules(logical_rules)
         .with_physical_optimizer_rules(physical_rules);
@@ -79,20 +78,12 @@ pub(crate) fn of_query(base: &SessionState, context: Context) -> SessionState {
     let mut state = base.clone();
     state.mark_start_execution();
     let longest = context.snapshot.loaded.values().map(|table| table.info.longest_vector()).max();
-    let rows = (BATCH_ELEMENTS / longest.unwrap_or(0).max(1)).clamp(1, 8192);
+    let budget = context.snapshot.loaded.values().next().map(|table| table.memory().query_bytes());
+    let elements = budget.map_or(BATCH_ELEMENTS, |bytes| BATCH_ELEMENTS.min(bytes / 256));
+    let rows = (elements / longest.unwrap_or(0).max(1)).clamp(1, 8192);
     *state.config_mut() =
         state.config().clone().with_batch_size(rows).with_extension(Arc::new(context));
     state
-}
-
-/// A snapshot in which every table is there and has no rows, to check a plan against.
-pub(crate) fn hollow(snapshot: &Snapshot) -> Snapshot {
-    let mut hollow = snapshot.clone();
-    let empty = |(name, info): (&String, &cellcube_cube::TableInfo)| {
-        (name.clone(), Arc::new(Table::empty(info.clone())))
-    };
-    hollow.loaded = snapshot.tables.iter().map(empty).collect();
-    hollow
 }
 
 /// Plans with no cache and no rollup. The caller may block.

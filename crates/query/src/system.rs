@@ -1,4 +1,4 @@
-//! `system.memory`, `system.rollups` and `system.caches`, which tell of this process.
+//! The tables of the schema `system`, which tell of this process.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -28,8 +28,9 @@ pub(crate) fn tables<'a>(
             "rollups" => rollups(engine)?,
             "memory" => memory(engine)?,
             "caches" => caches(engine),
+            "process" => process(engine),
             _ => {
-                let hint = suggestion(name, ["caches", "memory", "rollups"]);
+                let hint = suggestion(name, ["caches", "memory", "process", "rollups"]);
                 return Err(QueryError::Invalid(format!(
                     "there is no system table {}; {hint}",
                     quoted(name)
@@ -129,11 +130,27 @@ fn memory(engine: &Engine) -> Result<Columns, QueryError> {
         ("table_name", texts(rows.iter().map(|row| Some(&*row.0)))),
         ("slice", texts(rows.iter().map(|row| row.1.as_deref()))),
         ("column_name", texts(rows.iter().map(|row| Some(&*row.2)))),
+        ("state", texts(rows.iter().map(|row| Some(row.3.state)))),
         ("rows", figures(|usage| usage.rows)),
         ("live_bytes", figures(|usage| usage.live_bytes)),
         ("garbage_bytes", figures(|usage| usage.garbage_bytes)),
         ("bitmap_bytes", figures(|usage| usage.bitmap_bytes)),
+        ("resident_bytes", figures(|own| own.live_bytes + own.garbage_bytes - own.swapped_bytes)),
+        ("swapped_bytes", figures(|usage| usage.swapped_bytes)),
     ])
+}
+
+fn process(engine: &Engine) -> Columns {
+    let (status, bytes) =
+        (engine.cube().memory().status(), |own: usize| numbers([Some(own as u64)]));
+    vec![
+        ("budget_bytes", bytes(status.budget_bytes)),
+        ("resident_bytes", numbers([status.resident_bytes.map(|own| own as u64)])),
+        ("blocks", bytes(status.blocks)),
+        ("block_bytes", bytes(status.block_bytes)),
+        ("swap_bytes", numbers([Some(status.swap_bytes)])),
+        ("query_bytes", bytes(status.query_bytes)),
+    ]
 }
 
 fn caches(engine: &Engine) -> Columns {

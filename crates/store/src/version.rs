@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Result;
+use crate::backend::{Amount, Pick, Result, Shards};
 use crate::cell::{AddedId, Cell, MAX_ADDED_ID, Origin, now};
 use crate::error::{StoreError, invalid};
 use crate::store::Store;
@@ -101,6 +101,28 @@ impl Store {
                  restore left behind; `cellcube log` lists some that it has"
             )
         })
+    }
+
+    /// The times of the last writes that a version holds; `None` if this store does not hold it. They
+    /// tell a store from a copy of its files that has since taken other writes.
+    pub fn fingerprint(&self, version: &Version) -> Result<Option<Vec<i64>>> {
+        if !self.has_cursor(&version.clone().into())? {
+            return Ok(None);
+        }
+        let commit = Some(self.last_commit(version)?).filter(|number| number.0 > 0);
+        let mut times = Vec::from_iter(
+            commit.map(|number| self.commit(number)).transpose()?.map(|own| own.time),
+        );
+        let (pick, one) =
+            (Pick { columns: Vec::new(), shards: Shards::All }, Amount { cells: 1, bytes: 1 });
+        for (database, &Position { added_id: last, .. }) in
+            self.databases.iter().zip(&version.positions)
+        {
+            let (cells, _) =
+                database.scan(&pick, (AddedId(last.0.saturating_sub(1)), last), one)?;
+            times.extend(cells.iter().map(|cell| cell.created_at));
+        }
+        Ok(Some(times))
     }
 
     /// What the store knew at `time`, in microseconds since 1970.

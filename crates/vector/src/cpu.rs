@@ -1,4 +1,4 @@
-//! Chooses the instruction set. This is the only module with `unsafe` code.
+//! Chooses the instruction set.
 
 use pulp::Arch;
 
@@ -22,20 +22,4 @@ impl Cpu {
     pub(crate) fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
         self.0.dispatch(kernel)
     }
-}
-
-/// Asks for the cache line at `address`. A loop that reads one row at a time cannot otherwise keep
-/// enough loads in flight; docs/benchmarks.md gives what this hint earns.
-#[inline(always)]
-#[allow(unsafe_code)]
-pub(crate) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: the instruction needs SSE, which every x86-64 CPU has. It is only a hint: it reads
-    // nothing into the program and does not fault, whatever the address.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(address.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
 }

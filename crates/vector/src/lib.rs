@@ -8,11 +8,12 @@
 //! so all are compiled here, with this crate's optimisation level.
 
 mod arithmetic;
-mod block;
 mod cpu;
 mod element;
 mod error;
+pub mod memory;
 mod quantile;
+mod raw;
 mod selection;
 mod shortfall;
 mod statistics;
@@ -20,7 +21,6 @@ mod sweep;
 mod total;
 
 pub use arithmetic::{Operand, Operator, Transform};
-pub use block::{Block, BlockBuilder};
 pub use cpu::Cpu;
 pub use element::{Element, Number, Vector, VectorBuf};
 pub use error::VectorError;

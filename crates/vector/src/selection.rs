@@ -7,8 +7,9 @@
 
 use std::cmp::Ordering;
 
-use crate::cpu::{Cpu, prefetch};
+use crate::cpu::Cpu;
 use crate::element::{Scalar, Vector, each_element};
+use crate::raw::prefetch;
 
 /// Up to this many candidates are sorted by counting.
 const FEW: usize = 32;

@@ -1,8 +1,9 @@
 //! The loops that fold rows into running totals. They wait on memory, not on arithmetic.
 
-use crate::cpu::{Cpu, prefetch};
+use crate::cpu::Cpu;
 use crate::element::{Element, Scalar, view};
 use crate::error::VectorError;
+use crate::raw::prefetch;
 use crate::total::{Fold, Weights};
 
 /// Scattered rows are read side by side: one alone cannot keep a core's loads in flight.

@@ -222,14 +222,3 @@ fn only_a_final_integer_total_can_overflow() {
     assert_eq!(sum(&rows), Ok(VectorBuf::I64(vec![i64::MAX])));
     assert_eq!(sum(&rows[..2]), Err(VectorError::Overflow));
 }
-
-#[test]
-fn a_block_keeps_its_bytes_when_it_outgrows_the_heap() {
-    let mut builder = BlockBuilder::new(5_000_000);
-    for row in 0..100 {
-        builder.append(40_004).unwrap().fill(row);
-    }
-    let block = builder.finish();
-    let expected: Vec<u8> = (0..100).flat_map(|row| [row; 40_004]).collect();
-    assert!(block.as_ref() == expected);
-}

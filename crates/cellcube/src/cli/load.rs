@@ -42,6 +42,9 @@ pub struct Load {
     /// A note to keep with the commit
     #[arg(long, value_name = "TEXT")]
     message: Option<String>,
+    /// Write no checkpoint after a large load; the next process to read the table then does
+    #[arg(long)]
+    no_checkpoint: bool,
 
     /// One field holds the vector, as 1.5;-2;0.25 (usually found unaided); also sets its type
     #[arg(long, value_name = "COL[:f64|f32|i64|i32]", value_delimiter = ',', help_heading = VECTORS)]
@@ -103,7 +106,13 @@ impl Load {
         options.decimal = self.decimal;
         options.date_order = self.date_order;
 
-        print_report(with_progress(database, &self.table, &self.files, &options)?)
+        let report = with_progress(database, &self.table, &self.files, &options)?;
+        let table = report.table.clone();
+        print_report(report)?;
+        if !self.no_checkpoint {
+            crate::memory::checkpoint_after_load(database, &table);
+        }
+        Ok(())
     }
 }
 

@@ -7,16 +7,18 @@ mod delete;
 mod demo;
 mod inspect;
 mod load;
+mod memory;
 mod model;
 mod output;
 mod past;
 mod serve;
 mod triggers;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use cellcube::{Database, Error};
+use cellcube_cube::Due;
 use cellcube_query::Question;
 use clap::{Parser, Subcommand};
 use output::{At, Output, Reading, say};
@@ -38,6 +40,8 @@ struct Arguments {
         display_order = 100
     )]
     store: PathBuf,
+    #[command(flatten)]
+    memory: memory::MemoryFlags,
 
     #[command(subcommand)]
     command: Command,
@@ -88,6 +92,10 @@ enum Command {
     Drop { table: String },
     /// Answer HTTP on loopback, keep rollups and indexes current, and send webhooks
     Serve(serve::Serve),
+    /// Show what each table takes, in RAM and in files
+    Status(memory::Status),
+    /// Write each table in a form from which a process starts at once
+    Checkpoint,
     /// List the loads and other commits, latest first
     Log(past::Log),
     /// Name a version, or list the names
@@ -123,8 +131,9 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Arguments { store, command }: Arguments) -> Result<(), Error> {
+fn run(Arguments { store, memory, command }: Arguments) -> Result<(), Error> {
     let scratch;
+    let budget = memory.budget();
     let database = match &command {
         Command::Apply(apply) if apply.dry_run && !store.exists() => {
             scratch = tempfile::tempdir()?;
@@ -141,43 +150,57 @@ fn run(Arguments { store, command }: Arguments) -> Result<(), Error> {
             return say(&format!("{}: restored; version {version}", store.display()));
         }
         Command::Demo(_) | Command::Load(_) | Command::Serve(_) | Command::Apply(_) => {
-            Database::open_or_create(&store)?
+            Database::open_or_create_within(&store, &budget)?
         }
-        Command::Cells(cells) if cells.writes() => Database::open_or_create(&store)?,
-        _ => Database::open(&store)?,
+        Command::Cells(cells) if cells.writes() => {
+            Database::open_or_create_within(&store, &budget)?
+        }
+        _ => Database::open_within(&store, &budget)?,
     };
+    let outcome = dispatch(command, &database, &store);
+    memory::leave(&database, Due::Large);
+    outcome
+}
+
+fn dispatch(command: Command, database: &Database, store: &Path) -> Result<(), Error> {
     match command {
-        Command::Demo(demo) => demo.run(&database, &store),
-        Command::Load(load) => load.run(&database),
-        Command::Sql { query, reading } => reading.ask(&database, Question::Sql(query)),
-        Command::Query(query) => query.run(&database),
-        Command::Cubes(cubes) => cubes.run(&database),
-        Command::Members(members) => members.run(&database),
-        Command::Drill(drill) => drill.run(&database),
-        Command::Facets(facets) => facets.run(&database),
-        Command::Tables { at, output } => inspect::tables(&database, &at, output),
-        Command::Describe { table, at, output } => {
-            inspect::describe(&database, &table, &at, output)
-        }
-        Command::Delete(delete) => delete.run(&database),
+        Command::Demo(demo) => demo.run(database, store),
+        Command::Load(load) => load.run(database),
+        Command::Sql { query, reading } => reading.ask(database, Question::Sql(query)),
+        Command::Query(query) => query.run(database),
+        Command::Cubes(cubes) => cubes.run(database),
+        Command::Members(members) => members.run(database),
+        Command::Drill(drill) => drill.run(database),
+        Command::Facets(facets) => facets.run(database),
+        Command::Tables { at, output } => inspect::tables(database, &at, output),
+        Command::Describe { table, at, output } => inspect::describe(database, &table, &at, output),
+        Command::Delete(delete) => delete.run(database),
         Command::Drop { table } => {
             let version = database.drop_table(&table)?;
+            database
+                .cube()
+                .clear_checkpoints()
+                .err()
+                .into_iter()
+                .for_each(|error| eprintln!("warning: {error}"));
             say(&format!("{table}: dropped; version {version}"))
         }
-        Command::Serve(serve) => serve.run(&database),
-        Command::Log(log) => log.run(&database),
-        Command::Tag(tag) => tag.run(&database),
-        Command::Revert(revert) => revert.run(&database),
-        Command::Cells(cells) => cells.run(&database),
-        Command::Apply(apply) => apply.run(&database),
-        Command::Model(at) => inspect::model(&database, &at),
-        Command::Indexes(indexes) => indexes.run(&database),
-        Command::Triggers(triggers) => triggers.run(&database),
+        Command::Serve(serve) => serve.run(database),
+        Command::Status(status) => status.run(database),
+        Command::Checkpoint => memory::checkpoint(database),
+        Command::Log(log) => log.run(database),
+        Command::Tag(tag) => tag.run(database),
+        Command::Revert(revert) => revert.run(database),
+        Command::Cells(cells) => cells.run(database),
+        Command::Apply(apply) => apply.run(database),
+        Command::Model(at) => inspect::model(database, &at),
+        Command::Indexes(indexes) => indexes.run(database),
+        Command::Triggers(triggers) => triggers.run(database),
         Command::Backup { folder } => {
             let version = database.backup(&folder)?;
             say(&format!("{}: backed up; version {version}", folder.display()))
         }
         Command::Restore { .. } => unreachable!("it opens no store"),
-        Command::Verify => inspect::verify(&database),
+        Command::Verify => inspect::verify(database),
     }
 }

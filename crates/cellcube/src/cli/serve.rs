@@ -2,11 +2,13 @@
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
 
 use cellcube::{Database, Error};
-use cellcube_cube::GARBAGE_FACTOR;
+use cellcube_cube::{Due, GARBAGE_FACTOR};
 use cellcube_gateway::Server;
 use clap::Args;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[derive(Args)]
 pub struct Serve {
@@ -16,6 +18,9 @@ pub struct Serve {
     /// Rewrite a segment once more than this share of its rows has been replaced or deleted
     #[arg(long, value_name = "SHARE", default_value_t = GARBAGE_FACTOR, value_parser = share)]
     garbage_factor: f64,
+    /// Write a checkpoint of a table once it has had a change for this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    checkpoint_every: u32,
 }
 
 impl Serve {
@@ -28,8 +33,35 @@ impl Serve {
                 let remedy = if taken { "; choose another port with --listen" } else { "" };
                 Error::Invalid(format!("cannot listen on {}: {error}{remedy}", self.listen))
             })?;
+        let _inside = runtime.enter();
+        let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         eprintln!("Serving SQL at http://{}/v1/sql (Ctrl-C stops)", server.address()?);
-        Ok(runtime.block_on(server.run())?)
+        runtime.block_on(async {
+            tokio::select! {
+                ended = server.run(Duration::from_secs(self.checkpoint_every.into())) => ended,
+                () = any(&mut signals) => Ok(()),
+            }
+        })?;
+        // Every write is in the log, so a second signal loses nothing.
+        runtime.spawn(async move {
+            tokio::select! {
+                () = any(&mut signals) => {}
+                () = tokio::time::sleep(Duration::from_secs(1)) => {
+                    eprintln!("Writing a checkpoint (Ctrl-C again skips it)");
+                    any(&mut signals).await;
+                }
+            }
+            std::process::exit(0)
+        });
+        crate::memory::leave(database, Due::Changed);
+        Ok(())
+    }
+}
+
+async fn any([one, other]: &mut [Signal; 2]) {
+    tokio::select! {
+        _ = one.recv() => {}
+        _ = other.recv() => {}
     }
 }
 

@@ -165,7 +165,7 @@ fn a_value_that_flips_a_thousand_times_never_creeps() {
     // Dead rows go, and with them the words of their dictionaries.
     let snapshot =
         session.database.internals().0.cube().snapshot(&["t".to_owned()].into()).unwrap();
-    assert_eq!(snapshot.loaded["t"].segments().count(), 1);
+    assert_eq!(snapshot.loaded["t"].open_segments().count(), 1);
 }
 
 #[test]

@@ -8,8 +8,6 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
-use bytes::Bytes;
-use cellcube_vector::BlockBuilder;
 use roaring::RoaringBitmap;
 
 use super::RowEncoder;
@@ -27,16 +25,18 @@ pub(crate) fn encode_batch(columns: Vec<ArrayRef>) -> Result<Vec<u8>> {
     Ok(writer.into_inner()?)
 }
 
+/// The columns as they were encoded. They point into `stream`.
+pub(crate) fn decode_columns(mut stream: Buffer) -> Result<Vec<ArrayRef>> {
+    let damaged = |cause: &dyn std::fmt::Display| CubeError::damaged("a batch of rows", cause);
+    let batch = StreamDecoder::new().decode(&mut stream).map_err(|error| damaged(&error))?;
+    Ok(batch.ok_or_else(|| damaged(&"it is cut off"))?.columns().to_vec())
+}
+
 /// The columns, in the types that the table has now. They point into one copy of `body`.
 pub(crate) fn decode_batch(body: &[u8], kinds: &[ColumnType]) -> Result<Vec<ArrayRef>> {
-    let mut block = BlockBuilder::new(body.len());
-    block.append(body.len())?.copy_from_slice(body);
-    let mut buffer = Buffer::from(Bytes::from_owner(block.finish()));
-    let damaged = |cause: &dyn std::fmt::Display| CubeError::damaged("a batch of rows", cause);
-    let batch = StreamDecoder::new().decode(&mut buffer).map_err(|error| damaged(&error))?;
-    let batch = batch.ok_or_else(|| damaged(&"it is cut off"))?;
-    let rows = batch.num_rows();
-    let column = |(id, &kind): (usize, &ColumnType)| match (batch.columns().get(id), kind) {
+    let stored = decode_columns(Buffer::from(body))?;
+    let rows = stored.first().map_or(0, |column| column.len());
+    let column = |(id, &kind): (usize, &ColumnType)| match (stored.get(id), kind) {
         (Some(whole), ColumnType::Float) => Ok(cast(whole, &DataType::Float64)?),
         (Some(array), _) => Ok(array.clone()),
         (None, ColumnType::Vector(_)) => Ok(Arc::new(NullArray::new(rows)) as ArrayRef),

@@ -7,7 +7,9 @@ use super::Rollup;
 use super::summary::Summary;
 use super::tree::Node;
 use crate::Result;
+use crate::catalog::SliceKey;
 use crate::scan::{Aggregated, Aggregation, Collector, Expr, Scan, Selection, passing};
+use crate::table::Table;
 
 /// The segments of groups that one core takes at a time.
 const RUN_SEGMENTS: usize = 16;
@@ -33,14 +35,24 @@ pub enum Source {
 }
 
 impl Route {
+    /// `None` if the summary lacks a slice that is wanted.
     pub(super) fn answer(
         &self,
         rollup: &Rollup,
+        table: &Table,
         summary: &Summary,
         finished: bool,
-    ) -> Result<Aggregated> {
-        let slices: Vec<_> = summary.slices.values().collect();
-        let scan = Scan::over(&rollup.schema, slices.iter().map(|s| &s.keys), &self.conditions)?;
+    ) -> Result<Option<Aggregated>> {
+        let open = |keys: &[&_]| {
+            Ok(keys
+                .iter()
+                .map(|&key| Some(summary.slices.get::<SliceKey>(key)?.keys.clone()))
+                .collect())
+        };
+        let Some(scan) = Scan::over(table, &rollup.schema, &self.conditions, open)? else {
+            return Ok(None);
+        };
+        let slices = Vec::from_iter(scan.keys.iter().map(|key| &summary.slices[key]));
         let work = |run: &Range<usize>| {
             let mut collector = Collector::new(&self.aggregation)?;
             for index in run.clone() {
@@ -55,7 +67,7 @@ impl Route {
         let firsts = (0..scan.segments()).step_by(RUN_SEGMENTS);
         let runs: Vec<_> =
             firsts.map(|first| first..scan.segments().min(first + RUN_SEGMENTS)).collect();
-        self.aggregation.merge_runs(&runs, work, finished)
+        self.aggregation.merge_runs(&scan, &runs, work, finished).map(Some)
     }
 
     fn add(

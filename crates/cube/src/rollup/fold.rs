@@ -14,7 +14,6 @@ use crate::Result;
 use crate::scan::{Accumulator, Aggregation, Input, Piece, Selection};
 use crate::schema::TableSchema;
 use crate::table::{LiveSegment, SEGMENT_ROWS, Segment};
-use crate::vectors::Vectors;
 
 /// Nodes are folded in batches of about this many members.
 const BATCH_MEMBERS: usize = 2048;
@@ -108,8 +107,7 @@ impl Folder {
     fn add_rows(&self, rows: Rows<'_>, leaves: &[&Node], batch: &mut Batch) -> Result<()> {
         let (segments, places) = rows.locate(leaves);
         let bounding = if self.copies_vectors(rows.schema) { &segments[..] } else { &[] };
-        let window =
-            bounding.iter().map(|own| own.widths().capacity()).min().unwrap_or(SEGMENT_ROWS);
+        let window = bounding.iter().map(|own| own.capacity).min().unwrap_or(SEGMENT_ROWS);
         for (places, groups) in places.chunks(window).zip(batch.groups.chunks(window)) {
             let copy = Selection::copied(rows.schema, &self.copied, &segments, places)?;
             for (measure, running) in
@@ -119,13 +117,18 @@ impl Folder {
             }
             for (measure, totals) in self.aggregation.vectors.iter().zip(&mut batch.totals) {
                 let input = Input::new(measure, &copy)?;
-                let columns = segments.iter().map(|segment| &segment.columns[measure.column]);
-                let vectors: Vec<_> = columns.map(|column| Vectors::new(column)).collect();
+                let vectors =
+                    Vec::from_iter(segments.iter().map(|own| own.vectors(measure.column)));
+                let any_cold = segments.iter().any(|own| own.is_cold(measure.column));
                 let mut members = places.iter().enumerate();
                 for leaf in groups.chunk_by(|a, b| a == b) {
                     let mut piece = Piece::with_capacity(leaf.len());
                     for (place, &(segment, row)) in members.by_ref().take(leaf.len()) {
                         piece.take(&input, place, vectors[segment].as_ref(), row);
+                        if any_cold {
+                            segments[segment].touch(measure.column);
+                            std::mem::take(&mut piece).add_to(&mut totals[leaf[0]])?;
+                        }
                     }
                     piece.add_to(&mut totals[leaf[0]])?;
                 }

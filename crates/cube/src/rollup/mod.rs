@@ -114,23 +114,29 @@ impl Rollup {
         }
     }
 
-    /// Brings it up to a table, if it is built.
+    /// Brings it up to a table, and to the slices that are now hot, if it is built.
     pub fn follow(&self, table: &Table) {
-        if self.kindred(table).is_some_and(|summary| summary.stamp < table.stamp) {
-            self.summary(table);
+        let is_behind = |own: &Arc<Summary>| {
+            (own.stamp, own.arrangement) < (table.stamp, table.home().arrangement())
+        };
+        if self.kindred(table).filter(is_behind).is_some() {
+            let _turn = self.advancing.lock();
+            self.kindred(table)
+                .filter(is_behind)
+                .and_then(|latest| self.derive(&latest, table, true));
         }
     }
 
-    /// `None` if it is not built, or fails on this table.
+    /// `None` if it is not built, fails on this table, or lacks a slice that is wanted.
     pub fn answer(
         &self,
         table: &Table,
         route: &Route,
         finished: bool,
     ) -> Option<Result<Aggregated>> {
-        let summary = self.summary(table)?;
+        let answer = route.answer(self, table, &*self.summary(table)?, finished).transpose()?;
         self.hits.fetch_add(1, Ordering::Relaxed);
-        Some(route.answer(self, &summary, finished))
+        Some(answer)
     }
 
     fn kindred(&self, table: &Table) -> Option<Arc<Summary>> {

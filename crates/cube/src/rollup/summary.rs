@@ -16,7 +16,7 @@ use super::tree::{Edit, Node, edited};
 use crate::Result;
 use crate::catalog::SliceKey;
 use crate::scan::{Groups, Selection, group_segment};
-use crate::table::{LiveSegment, Segment, Serials, Slice, Table, seal_scalars};
+use crate::table::{LiveSegment, Open, Segment, Segments, Serials, Table, seal_scalars};
 
 /// Groups to a segment. A correction copies the list of roots of one.
 const CHUNK_GROUPS: usize = 512;
@@ -28,6 +28,8 @@ pub(super) struct Summary {
     pub lineage: u64,
     /// That of its table.
     pub stamp: u64,
+    /// That of the cube, which decides the slices that it has: those that are open and not cold.
+    pub arrangement: u64,
     pub slices: BTreeMap<SliceKey, Arc<SliceSummary>>,
 }
 
@@ -37,11 +39,11 @@ type Roots = Arc<[Option<Arc<Node>>]>;
 #[derive(Clone, Debug)]
 pub(super) struct SliceSummary {
     /// The rows that it sums.
-    base: Slice,
+    base: Open,
     /// Shared with other states of the slice, to which it only ever adds.
     numbers: Arc<Mutex<Groups>>,
     /// The keys of the groups, in the order of their numbers. One is live if it has rows.
-    pub keys: Slice,
+    pub keys: Segments,
     /// For each segment of `keys`.
     pub roots: Vec<Roots>,
     groups: usize,
@@ -64,26 +66,29 @@ impl Summary {
 
     /// `table` is of its lineage, unless it is empty.
     pub fn brought_to(&self, rollup: &Rollup, table: &Table) -> Result<Self> {
-        let mut slices = BTreeMap::new();
-        for (key, parts) in &table.slices {
-            let summary = match self.slices.get(key) {
-                Some(old) if Arc::ptr_eq(&old.base, parts) => old.clone(),
+        let (arrangement, mut slices) = (table.home().arrangement(), BTreeMap::new());
+        for (key, slice) in table.slices.iter().filter(|(_, slice)| !slice.heat.is_cold()) {
+            let Some(open) = slice.ready() else { continue };
+            let summary = match self.slices.get(key).filter(|old| old.base.lineage == open.lineage)
+            {
+                Some(old) if Arc::ptr_eq(&old.base.parts, &open.parts) => old.clone(),
                 old => {
                     let old =
                         old.map_or_else(|| SliceSummary::new(rollup), |old| Ok((**old).clone()))?;
-                    Arc::new(old.brought_to(rollup, table, parts)?)
+                    Arc::new(old.brought_to(rollup, table, &open)?)
                 }
             };
             slices.insert(key.clone(), summary);
         }
-        Ok(Self { lineage: table.lineage, stamp: table.stamp, slices })
+        Ok(Self { lineage: table.lineage, stamp: table.stamp, arrangement, slices })
     }
 }
 
 impl SliceSummary {
     fn new(rollup: &Rollup) -> Result<Self> {
         let numbers = Arc::new(Mutex::new(Groups::new(&rollup.aggregation().keys)?));
-        Ok(Self { base: Arc::new([]), numbers, keys: Arc::new([]), roots: Vec::new(), groups: 0 })
+        let base = Open { lineage: 0, parts: Arc::new([]) };
+        Ok(Self { base, numbers, keys: Arc::new([]), roots: Vec::new(), groups: 0 })
     }
 
     fn root(&self, group: usize) -> Option<&Arc<Node>> {
@@ -95,8 +100,8 @@ impl SliceSummary {
         roots.filter_map(|(group, root)| Some((group, root.as_ref()?)))
     }
 
-    fn brought_to(mut self, rollup: &Rollup, table: &Table, parts: &Slice) -> Result<Self> {
-        let rows = Rows { schema: &table.info.schema, parts };
+    fn brought_to(mut self, rollup: &Rollup, table: &Table, open: &Open) -> Result<Self> {
+        let rows = Rows { schema: &table.info.schema, parts: &open.parts };
         let fan_in = rollup.folder.fan_in(rows.schema);
         let edits = Vec::from_iter(self.edits(rollup, rows)?).into_par_iter();
         let trees = edits.with_min_len(JOBS_PER_CORE).map(|(group, mut edits)| {
@@ -105,7 +110,7 @@ impl SliceSummary {
         });
         let trees: Vec<_> = trees.collect();
         rollup.folder.fold(rows, trees.iter().flat_map(|(_, root)| root))?;
-        self.base = parts.clone();
+        self.base = open.clone();
         self.plant(&trees)?;
         let numbered = self.numbers.lock().count();
         if numbered > 2 * self.groups + CHUNK_GROUPS { self.renumbered(rollup) } else { Ok(self) }
@@ -123,7 +128,7 @@ impl SliceSummary {
             }
             Ok((keys, own))
         };
-        for wave in changes(&self.base, new.parts).chunks(4 * JOBS_PER_CORE) {
+        for wave in changes(&self.base.parts, new.parts).chunks(4 * JOBS_PER_CORE) {
             let sorted = wave.par_iter().with_min_len(JOBS_PER_CORE).map(sort);
             for (keys, own) in sorted.collect::<Result<Vec<_>>>()? {
                 let numbers = self.numbers.lock().number(&keys)?;
@@ -151,7 +156,7 @@ impl SliceSummary {
                 let mut columns = columns.collect::<Result<Vec<_>>>()?;
                 // A segment takes its number of rows from a column.
                 columns.push(Arc::new(NullArray::new(roots.len())) as ArrayRef);
-                keys.push(live(Arc::new(Segment::new(columns, Vec::new())), roots));
+                keys.push(live(Arc::new(Segment::of_columns(columns)), roots));
             }
         }
         for together in trees.chunk_by(|a, b| a.0 / CHUNK_GROUPS == b.0 / CHUNK_GROUPS) {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::datatypes::DataType;
-use rayon::prelude::*;
 
 use super::group_segment;
 use super::partials::{CacheUse, PartialCache};
@@ -69,7 +69,7 @@ impl Aggregation {
             }
             scalars.iter().try_for_each(|columns| collector.add_together(&few, columns))?;
             if key.is_some() && self.is_worth_summing(&collector) {
-                collector.sum()?;
+                collector.sum(&scan.memory)?;
             }
             let (partial, unsummed) = collector.finish()?;
             let partial = partial.map(Arc::new);
@@ -78,25 +78,45 @@ impl Aggregation {
             }
             Ok((partial, unsummed))
         };
-        self.merge_runs(&runs(scan, least), work, finished)
+        self.merge_runs(scan, &runs(scan, least), work, finished)
     }
 
     pub(crate) fn merge_runs(
         &self,
+        scan: &Scan,
         runs: &[Range<usize>],
         work: impl Fn(&Range<usize>) -> Result<Outcome> + Sync,
         finished: bool,
     ) -> Result<Aggregated> {
-        let mut all = Collector::new(self)?;
-        for wave in runs.chunks(32 * rayon::current_num_threads()) {
+        let (memory, mut all) = (&scan.memory, Collector::new(self)?);
+        let (held, mut rest, mut most) =
+            (memory.reservation(), runs, 32 * rayon::current_num_threads());
+        let node = |run: &Range<usize>| scan.segment(run.start).segment.node();
+        while !rest.is_empty() {
+            // Partials wait to be merged until they are too large, and the runs after them are put off.
+            let (waiting, is_full) = (memory.reservation(), AtomicBool::new(false));
+            let attempt = |run: &Range<usize>| {
+                (run == &rest[0] || !is_full.load(Relaxed)).then(|| {
+                    let outcome = work(run)?;
+                    waiting.force(outcome.0.as_ref().map_or(0, |partial| partial.bytes()));
+                    is_full.fetch_or(waiting.bytes() > memory.query_bytes() / 4, Relaxed);
+                    Ok::<_, crate::CubeError>(outcome)
+                })
+            };
             // Collected apart from their errors, so that the error reported is always the first.
-            for outcome in wave.par_iter().with_max_len(1).map(&work).collect::<Vec<_>>() {
+            let outcomes = memory.nodes().map(&rest[..most.min(rest.len())], node, attempt);
+            if is_full.into_inner() {
+                most = rayon::current_num_threads();
+            }
+            for outcome in outcomes.into_iter().map_while(|outcome| outcome) {
                 if let (Some(partial), unsummed) = outcome? {
                     all.merge(&partial, unsummed)?;
+                    held.reach(all.bytes())?;
                 }
+                rest = &rest[1..];
             }
         }
-        all.conclude(finished)
+        all.conclude(finished, memory, held)
     }
 
     pub(crate) fn signature(&self) -> String {
@@ -146,7 +166,7 @@ impl Aggregation {
 /// segments, which come and go with every correction, share none with large ones.
 fn runs(scan: &Scan, least: usize) -> Vec<Range<usize>> {
     let (mut runs, mut start) = (Vec::new(), 0);
-    for (_, slice) in &scan.slices {
+    for slice in &scan.slices {
         let settled =
             slice.iter().rposition(|part| !part.segment.is_small()).map_or(0, |at| at + 1);
         let length = ((1 << slice.len().ilog2()) / RUNS_PER_SLICE).clamp(least, LONGEST_RUN);

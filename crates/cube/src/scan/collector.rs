@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, new_null_array};
 use cellcube_vector::Total;
+use cellcube_vector::memory::{Memory, Reservation};
 use rayon::prelude::*;
 
 use super::totals::Members;
@@ -17,6 +18,9 @@ use crate::Result;
 const BATCH_BYTES: usize = 16 << 20;
 /// Merging less than this is not worth waking another core for.
 const JOB_BYTES: usize = 1 << 20;
+
+/// What is kept of a row whose vector is yet to be summed: its place, its group, and a weight.
+const ROW_BYTES: usize = 20;
 
 /// Parts of groups' totals, each with the number of its group.
 type Sums = Vec<(usize, Arc<Total>)>;
@@ -29,6 +33,8 @@ pub(crate) struct Partial {
     states: Vec<Vec<ArrayRef>>,
     /// For each measure of vectors.
     sums: Vec<Sums>,
+    /// Of those sums that were made for it, and are not a rollup's.
+    own_sums_bytes: usize,
 }
 
 pub(crate) struct Collector<'a> {
@@ -38,6 +44,8 @@ pub(crate) struct Collector<'a> {
     pub sums: Vec<Sums>,
     /// Rows whose vectors have yet to be summed.
     pub unsummed: Vec<Grouped>,
+    /// What the sums and rows that it has merged take.
+    merged_bytes: usize,
 }
 
 /// All that is known of every group before its vectors are summed.
@@ -51,6 +59,7 @@ pub struct Aggregated {
     /// In the order of their groups.
     sums: Vec<Sums>,
     members: Members,
+    _memory: Reservation,
 }
 
 impl<'a> Collector<'a> {
@@ -64,6 +73,7 @@ impl<'a> Collector<'a> {
             groups,
             sums: vec![Vec::new(); aggregation.vectors.len()],
             unsummed: Vec::new(),
+            merged_bytes: 0,
         })
     }
 
@@ -103,9 +113,9 @@ impl<'a> Collector<'a> {
     }
 
     /// Sums the vectors now, so that the partial is whole.
-    pub fn sum(&mut self) -> Result<()> {
+    pub fn sum(&mut self, memory: &Arc<Memory>) -> Result<()> {
         let (segments, count) = (std::mem::take(&mut self.unsummed), self.groups.count());
-        let members = Members::new(self.aggregation.vectors.clone(), segments, count)?;
+        let members = Members::new(self.aggregation.vectors.clone(), segments, count, memory)?;
         for (index, sums) in self.sums.iter_mut().enumerate() {
             sums.extend(members.totals(index, 0..count)?.into_iter().map(Arc::new).enumerate());
         }
@@ -120,7 +130,9 @@ impl<'a> Collector<'a> {
         let keys = self.groups.keys(0..self.groups.count())?;
         let states = self.whole_accumulators()?.into_iter().map(Accumulator::states);
         let states = states.collect::<Result<_>>()?;
-        Ok((Some(Partial { keys, states, sums: self.sums }), self.unsummed))
+        let own = self.sums.iter().flatten().filter(|(_, total)| Arc::strong_count(total) == 1);
+        let own_sums_bytes = own.map(|(_, total)| total.bytes()).sum();
+        Ok((Some(Partial { keys, states, sums: self.sums, own_sums_bytes }), self.unsummed))
     }
 
     /// Each has a state for every group, even if its filter has let no row of the last ones pass.
@@ -139,15 +151,28 @@ impl<'a> Collector<'a> {
         for (sums, later) in self.sums.iter_mut().zip(&later.sums) {
             sums.extend(later.iter().map(|(group, total)| (numbers[*group], total.clone())));
         }
+        self.merged_bytes += later.own_sums_bytes;
         for mut grouped in unsummed {
+            self.merged_bytes +=
+                ROW_BYTES * grouped.codes.len() + size_of_val(&grouped.numbers[..]);
             grouped.numbers.iter_mut().for_each(|number| *number = numbers[*number]);
             self.unsummed.push(grouped);
         }
         Ok(())
     }
 
+    pub fn bytes(&self) -> usize {
+        let states = self.accumulators.iter().map(|running| running.bytes());
+        self.groups.bytes() + states.sum::<usize>() + self.merged_bytes
+    }
+
     /// With `finished` the accumulated measures give their results, and otherwise their states.
-    pub fn conclude(mut self, finished: bool) -> Result<Aggregated> {
+    pub fn conclude(
+        mut self,
+        finished: bool,
+        memory: &Arc<Memory>,
+        held: Reservation,
+    ) -> Result<Aggregated> {
         let (hollow, groups) = (self.groups.count() == 0, self.groups.count().max(1));
         let keys = match hollow {
             true => self.aggregation.keys.iter().map(|(_, kind)| new_null_array(kind, 1)).collect(),
@@ -159,8 +184,17 @@ impl<'a> Collector<'a> {
         });
         let accumulated = accumulated.collect::<Result<_>>()?;
         self.sums.iter_mut().for_each(|sums| sums.sort_by_key(|&(group, _)| group));
-        let members = Members::new(self.aggregation.vectors.clone(), self.unsummed, groups)?;
-        Ok(Aggregated { groups, hollow, keys, accumulated, sums: self.sums, members })
+        let members =
+            Members::new(self.aggregation.vectors.clone(), self.unsummed, groups, memory)?;
+        Ok(Aggregated {
+            groups,
+            hollow,
+            keys,
+            accumulated,
+            sums: self.sums,
+            members,
+            _memory: held,
+        })
     }
 }
 
@@ -175,8 +209,7 @@ impl Grouped {
 impl Partial {
     pub fn bytes(&self) -> usize {
         let arrays = self.keys.iter().chain(self.states.iter().flatten());
-        let totals = self.sums.iter().flatten().map(|(_, total)| total.bytes());
-        arrays.map(Array::get_array_memory_size).chain(totals).sum()
+        arrays.map(Array::get_array_memory_size).sum::<usize>() + self.own_sums_bytes
     }
 }
 
@@ -185,7 +218,8 @@ impl Aggregated {
     pub fn batch_groups(&self) -> usize {
         let widest = |sums: &Sums| sums.iter().map(|(_, total)| total.state().len()).max();
         let summed_bytes = self.sums.iter().filter_map(widest).sum();
-        (BATCH_BYTES / self.members.row_bytes.max(summed_bytes).max(1)).max(1)
+        let batch_bytes = BATCH_BYTES.min(self.members.memory.query_bytes() / 16);
+        (batch_bytes / self.members.row_bytes.max(summed_bytes).max(1)).max(1)
     }
 
     /// The totals of the measure of vectors at `index` for these groups, on all cores.

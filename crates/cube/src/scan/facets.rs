@@ -36,6 +36,7 @@ pub fn facets(scan: &Scan, attributes: &[(Expr, DataType)]) -> Result<Vec<Facet>
     let plain = attributes.chunks(1).map(|attribute| Ok((Groups::new(attribute)?, Vec::new())));
     let mut plain: Vec<(Groups, Vec<u64>)> = plain.collect::<Result<_>>()?;
     let (mut nested, mut rows) = (vec![Words::new(); attributes.len()], 0);
+    let held = scan.memory.reservation();
     let work = |&index: &usize| {
         let selection = scan.select(index)?;
         let wanted = attributes.chunks(1).filter(|_| !selection.is_empty());
@@ -43,6 +44,7 @@ pub fn facets(scan: &Scan, attributes: &[(Expr, DataType)]) -> Result<Vec<Facet>
         Ok((selection.len() as u64, counts.collect::<Result<Vec<_>>>()?))
     };
     for wave in Vec::from_iter(0..scan.segments()).chunks(8 * rayon::current_num_threads()) {
+        held.reach(plain.iter().map(|(groups, _)| groups.bytes()).sum())?;
         for outcome in wave.par_iter().map(work).collect::<Vec<Result<_>>>() {
             let (selected, counts) = outcome?;
             rows += selected;

@@ -7,13 +7,16 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
+use cellcube_vector::memory::Memory;
 use roaring::RoaringBitmap;
 
 use super::selector::intersection;
 use super::{Expr, RowExpr, Selection};
 use crate::Result;
+use crate::catalog::SliceKey;
+use crate::checkpoint::Checked;
 use crate::schema::TableSchema;
-use crate::table::{LiveSegment, Slice, Table};
+use crate::table::{LiveSegment, Segments, Table};
 
 /// Trying a condition on a value costs less than on a row, whose value must first be fetched.
 const VALUES_PER_ROW: usize = 8;
@@ -21,49 +24,68 @@ const VALUES_PER_ROW: usize = 8;
 /// The slices of a table that may hold wanted rows, and the conditions yet to be tried on them.
 pub struct Scan {
     pub(super) schema: Arc<TableSchema>,
-    /// Each with its place among those that the scan was given.
-    pub(crate) slices: Vec<(usize, Slice)>,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) keys: Vec<SliceKey>,
+    /// For each of the keys.
+    pub(crate) slices: Vec<Segments>,
     /// For each segment, which of `slices` has it, and where.
     segments: Vec<(usize, usize)>,
     pub(super) conditions: Vec<Expr>,
 }
 
 impl Scan {
-    pub fn new(table: &Table, conditions: &[Expr]) -> Result<Self> {
-        Self::over(&table.info.schema, table.slices.values(), conditions)
+    /// It opens the slices that it needs. Beside those of the conditions, no vectors may be read
+    /// but those among the `columns`.
+    pub fn new(
+        table: &Table,
+        conditions: &[Expr],
+        columns: impl IntoIterator<Item = usize>,
+    ) -> Result<Self> {
+        let schema = &table.info.schema;
+        let mut read = conditions.iter().flat_map(|expr| expr.columns()).copied().chain(columns);
+        let checked = match read.any(|id| schema.columns[id].kind.element().is_some()) {
+            true => Checked::All,
+            false => Checked::Scalars,
+        };
+        let open = |keys: &[&SliceKey]| {
+            Ok(Some(table.open(keys, checked)?.into_iter().map(|open| open.parts).collect()))
+        };
+        Ok(Self::over(table, schema, conditions, open)?.expect("they were opened"))
     }
 
-    pub(crate) fn over<'a>(
+    /// Of rows that stand for the table's, in `schema`. `None` if `open` lacks some wanted slice.
+    pub(crate) fn over(
+        table: &Table,
         schema: &Arc<TableSchema>,
-        all: impl Iterator<Item = &'a Slice>,
         conditions: &[Expr],
-    ) -> Result<Self> {
+        open: impl FnOnce(&[&SliceKey]) -> Result<Option<Vec<Segments>>>,
+    ) -> Result<Option<Self>> {
         let (by_slice, conditions): (Vec<_>, Vec<_>) =
             conditions.iter().cloned().partition(|expr| schema.are_slicers(expr.columns()));
-        let (mut slices, mut segments) = (Vec::new(), Vec::new());
-        for (place, slice) in all.enumerate() {
-            let sample = Selection::new(schema, &slice[0].segment, vec![0]);
-            if !by_slice.iter().try_fold(sample, |rows, expr| rows.filter(&**expr))?.is_empty() {
-                segments.extend((0..slice.len()).map(|at| (slices.len(), at)));
-                slices.push((place, slice.clone()));
-            }
-        }
-        Ok(Self { schema: schema.clone(), slices, segments, conditions })
+        let keys = table.slices_meeting(schema, &by_slice)?;
+        let Some(slices) = open(&keys)? else { return Ok(None) };
+        keys.iter().for_each(|key| table.slices[*key].heat.count(1.0 / keys.len() as f64));
+        let segments = slices
+            .iter()
+            .enumerate()
+            .flat_map(|(slice, own)| (0..own.len()).map(move |at| (slice, at)))
+            .collect();
+        let (memory, keys) = (table.memory().clone(), keys.into_iter().cloned().collect());
+        Ok(Some(Self { schema: schema.clone(), memory, keys, slices, segments, conditions }))
     }
 
     pub fn segments(&self) -> usize {
         self.segments.len()
     }
 
-    /// The place of a segment's slice among those given, and its own place there.
+    /// The place of a segment's slice, and its own place there.
     pub(crate) fn place(&self, index: usize) -> (usize, usize) {
-        let (slice, at) = self.segments[index];
-        (self.slices[slice].0, at)
+        self.segments[index]
     }
 
     pub(crate) fn segment(&self, index: usize) -> &LiveSegment {
         let (slice, at) = self.segments[index];
-        &self.slices[slice].1[at]
+        &self.slices[slice][at]
     }
 
     /// The conditions that the extremes of a segment leave open; `None` if they rule it out.
@@ -175,7 +197,7 @@ impl Selection {
         if self.is_empty() {
             return Ok(self);
         }
-        let is_coded = |&id: &usize| self.segment.columns[id].as_any_dictionary_opt().is_some();
+        let is_coded = |&id: &usize| self.segment.columns()[id].as_any_dictionary_opt().is_some();
         let repeats = |id: &usize| is_coded(id) || self.schema.slicers.contains(id);
         if self.len() == 1 || !condition.columns().iter().all(repeats) {
             return Ok(self.keep(&truths(&self.evaluate(condition)?)));

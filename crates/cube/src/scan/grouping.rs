@@ -43,6 +43,12 @@ impl Groups {
         self.count
     }
 
+    pub fn bytes(&self) -> usize {
+        /// What a key takes in the map, beside its own bytes.
+        const ENTRY_BYTES: usize = 48;
+        2 * self.keys.size() + ENTRY_BYTES * self.count
+    }
+
     /// An array for each key, with a row for each of these groups.
     pub fn keys(&self, groups: impl Iterator<Item = usize>) -> Result<Vec<ArrayRef>> {
         let stored = groups.take(self.keys.num_rows()).map(|group| self.keys.row(group));
@@ -112,7 +118,7 @@ impl Selection {
         if self.schema.slicers.contains(&id) {
             return Ok(Codes::constant(self.len()));
         }
-        let Some(coded) = self.segment.columns[id].as_dictionary_opt::<UInt16Type>() else {
+        let Some(coded) = self.segment.column(id).as_dictionary_opt::<UInt16Type>() else {
             return Codes::of_values(self.column(id)?);
         };
         let (codes, null) = (&coded.keys().values()[..], coded.values().len());

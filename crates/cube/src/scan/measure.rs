@@ -45,6 +45,8 @@ pub trait Accumulator: Send {
     /// Takes in what [`Self::states`] gave.
     fn merge(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> Result<()>;
 
+    fn bytes(&self) -> usize;
+
     /// Arrays with a row for each group.
     fn states(self: Box<Self>) -> Result<Vec<ArrayRef>>;
 

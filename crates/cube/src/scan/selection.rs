@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, NullArray, UInt32Array, new_empty_array, new_null_array,
+    Array, ArrayRef, AsArray, FixedSizeListArray, NullArray, UInt32Array, new_empty_array,
+    new_null_array,
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, concat, take};
@@ -14,7 +15,7 @@ use arrow::datatypes::{DataType, UInt16Type};
 use super::RowExpr;
 use crate::Result;
 use crate::schema::{ColumnType, TableSchema};
-use crate::table::{Segment, pick};
+use crate::table::{Segment, alone, pick};
 use crate::vectors::{Vectors, VectorsBuilder};
 
 /// Vectors are handed out in windows this large, so that what is made of them stays in cache.
@@ -51,7 +52,7 @@ impl Selection {
         let columns = (0..schema.columns.len()).map(column).collect::<Result<_>>()?;
         Ok(Self::new(
             schema,
-            &Arc::new(Segment::new(columns, Vec::new())),
+            &Arc::new(Segment::of_columns(columns)),
             (0..places.len() as u32).collect(),
         ))
     }
@@ -80,7 +81,7 @@ impl Selection {
 
     /// In the column's Arrow type. Adjacent rows of numbers or vectors are not copied.
     pub fn column(&self, id: usize) -> Result<ArrayRef> {
-        take_column(&self.segment.columns[id], self.schema.columns[id].kind, &self.rows)
+        take_column(self.segment.column(id), self.schema.columns[id].kind, &self.rows)
     }
 
     /// Evaluates `expr` on all of these rows at once: see [`Self::windows`].
@@ -147,6 +148,11 @@ pub(crate) fn take_column(
     }
     let adjacent = (last - first) as usize + 1 == rows.len();
     let taken = match kind {
+        ColumnType::Vector(_) if adjacent => {
+            let (field, length, values, nulls) =
+                column.as_fixed_size_list().slice(first as usize, rows.len()).into_parts();
+            Arc::new(FixedSizeListArray::try_new(field, length, alone(&values)?, nulls)?)
+        }
         _ if adjacent => column.slice(first as usize, rows.len()),
         ColumnType::Vector(element) => {
             let vectors = Vectors::new(column).expect("the column holds vectors");

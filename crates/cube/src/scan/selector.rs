@@ -69,7 +69,7 @@ impl Selector {
             return Some(false);
         }
         let covers = |range: &KeyRange| range.contains(&least) && range.contains(&greatest);
-        (segment.columns[*column].null_count() == 0 && ranges.iter().any(covers)).then_some(true)
+        (segment.columns()[*column].null_count() == 0 && ranges.iter().any(covers)).then_some(true)
     }
 
     /// [`Self::rows`] of a direct one, in many segments. Finding a bitmap is a chain of cache misses,

@@ -5,16 +5,18 @@
 //! while its rows stream past, and no thread needs a copy of every group.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Float64Type, Int64Type};
+use cellcube_vector::memory::Memory;
 use cellcube_vector::{Element, Total, Weights};
 use rayon::prelude::*;
 
 use super::{Grouped, Selection, VectorMeasure, truths};
 use crate::Result;
-use crate::table::SEGMENT_ROWS;
+use crate::table::{SEGMENT_ROWS, Segment};
 use crate::vectors::Vectors;
 
 /// A group is cut into pieces of about this many bytes of vectors, each one thread's job.
@@ -36,6 +38,7 @@ pub(super) struct Members {
     listing: Option<Listing>,
     /// The most that any row has in the measures' columns.
     pub row_bytes: usize,
+    pub memory: Arc<Memory>,
 }
 
 struct Listing {
@@ -80,6 +83,7 @@ impl Members {
         measures: Vec<VectorMeasure>,
         segments: Vec<Grouped>,
         groups: usize,
+        memory: &Arc<Memory>,
     ) -> Result<Self> {
         let inputs = segments
             .par_iter()
@@ -95,27 +99,28 @@ impl Members {
         let straight =
             groups == 1 || (groups * row_bytes <= CACHED_BYTES && 4 * selected >= 3 * stored);
         let listing = (!straight && !segments.is_empty()).then(|| Listing::new(&segments, groups));
-        Ok(Self { measures, segments, inputs, listing, row_bytes })
+        Ok(Self { measures, segments, inputs, listing, row_bytes, memory: memory.clone() })
     }
 
     /// The totals of the measure at `index` for these groups, on all cores.
     pub fn totals(&self, index: usize, groups: Range<usize>) -> Result<Vec<Total>> {
         let measure = &self.measures[index];
-        let columns = self.segments.iter().map(|s| &s.selection.segment.columns[measure.column]);
-        let vectors = columns.map(|column| Vectors::new(column)).collect();
+        let vectors =
+            self.segments.iter().map(|s| s.selection.segment.vectors(measure.column)).collect();
         let summing = Summing { members: self, index, vectors };
-        let parts = match &self.listing {
-            Some(listing) => summing.by_group(listing, groups.clone()),
-            None => summing.straight_through(),
-        };
         let mut totals = vec![summing.empty(); groups.len()];
-        for part in parts {
-            for (group, part) in part?.into_iter().filter(|(group, _)| groups.contains(group)) {
-                match &mut totals[group - groups.start] {
-                    total if total.rows() == 0 => *total = part,
-                    total => total.merge(&part)?,
-                }
+        let mut add = |group: usize, part: Total| match &mut totals[group - groups.start] {
+            total if total.rows() == 0 => {
+                *total = part;
+                Ok(())
             }
+            total => Ok(total.merge(&part)?),
+        };
+        match &self.listing {
+            Some(listing) => summing.by_group(listing, groups.clone(), add)?,
+            None => summing.straight_through(|group, part| {
+                if groups.contains(&group) { add(group, part) } else { Ok(()) }
+            })?,
         }
         Ok(totals)
     }
@@ -149,9 +154,6 @@ struct Summing<'a> {
     vectors: Vec<Option<Vectors<'a>>>,
 }
 
-/// What one piece adds to some groups.
-type Part = Result<Vec<(usize, Total)>>;
-
 /// The rows of one piece that count.
 #[derive(Default)]
 pub(crate) struct Piece<'a> {
@@ -173,25 +175,54 @@ impl<'a> Summing<'a> {
         (PIECE_BYTES / bytes.max(1)).max(LEAST_PIECE_ROWS)
     }
 
-    fn by_group(&self, Listing { members, starts }: &Listing, groups: Range<usize>) -> Vec<Part> {
+    fn segment(&self, segment: usize) -> &Segment {
+        &self.members.segments[segment].selection.segment
+    }
+
+    /// Cold segments are taken one at a time, each by all the pieces that have rows in it. A total
+    /// takes its rows in the same order all the same, so the digits do not change.
+    fn by_group(
+        &self,
+        Listing { members, starts }: &Listing,
+        groups: Range<usize>,
+        mut add: impl FnMut(usize, Total) -> Result<()>,
+    ) -> Result<()> {
         let mut pieces = Vec::new();
         for group in groups {
             let members = &members[starts[group]..starts[group + 1]];
             let rows = members.first().map_or(1, |first| self.piece_rows(first.segment as usize));
-            pieces.extend(members.chunks(rows).map(|piece| (group, piece)));
+            pieces.extend(members.chunks(rows).map(|piece| (group, piece, self.empty())));
         }
-        on_all_cores(&pieces, |&(group, members)| {
-            let mut piece = Piece::with_capacity(members.len());
-            for &member in members {
-                self.take(member, &mut piece);
-            }
-            let mut total = self.empty();
-            piece.add_to(&mut total)?;
-            Ok(vec![(group, total)])
-        })
+        let column = self.members.measures[self.index].column;
+        let cold =
+            Vec::from_iter((0..self.vectors.len()).filter(|&at| self.segment(at).is_cold(column)));
+        let mut open = Vec::from_iter(&mut pieces);
+        while let Some(first) = open.iter().map(|(_, rest, _)| rest[0].segment as usize).min() {
+            let mut later = cold[cold.partition_point(|&at| at < first)..].iter();
+            later.next().into_iter().for_each(|&at| self.segment(at).touch(column));
+            let end = later.next().map_or(u32::MAX, |&at| at as u32);
+            let mut due =
+                Vec::from_iter(open.iter_mut().filter(|(_, rest, _)| rest[0].segment < end));
+            let most = (due.len() / 256).max(1);
+            let outcomes = due.par_iter_mut().with_max_len(most).map(|(_, rest, total)| {
+                let own = if end == u32::MAX {
+                    rest.len()
+                } else {
+                    rest.partition_point(|member| member.segment < end)
+                };
+                let mut piece = Piece::with_capacity(own);
+                for &member in rest.split_off(..own).expect("it is within them") {
+                    self.take(member, &mut piece);
+                }
+                piece.add_to(total)
+            });
+            Vec::from_par_iter(outcomes).into_iter().collect::<Result<()>>()?;
+            open.retain(|(_, rest, _)| !rest.is_empty());
+        }
+        pieces.into_iter().try_for_each(|(group, _, total)| add(group, total))
     }
 
-    fn straight_through(&self) -> Vec<Part> {
+    fn straight_through(&self, mut add: impl FnMut(usize, Total) -> Result<()>) -> Result<()> {
         let mut pieces = Vec::new();
         for (segment, Grouped { codes, numbers, .. }) in self.members.segments.iter().enumerate() {
             let most = self.piece_rows(segment).max((numbers.len() - 1) * ROWS_PER_TOTAL);
@@ -199,7 +230,8 @@ impl<'a> Summing<'a> {
             let starts = (0..codes.len()).step_by(rows);
             pieces.extend(starts.map(|start| (segment, start..codes.len().min(start + rows))));
         }
-        on_all_cores(&pieces, |(segment, places)| {
+        let sum = |(segment, places): &(usize, Range<usize>)| -> Result<Vec<(usize, Total)>> {
+            self.segment(*segment).touch(self.members.measures[self.index].column);
             let grouped @ Grouped { numbers, .. } = &self.members.segments[*segment];
             let mut piece = Piece::with_capacity(places.len());
             let mut targets = Vec::with_capacity(places.len());
@@ -217,7 +249,18 @@ impl<'a> Summing<'a> {
                 }
             }
             Ok(numbers.iter().copied().zip(totals).collect())
-        })
+        };
+        let (memory, node) =
+            (&self.members.memory, |(segment, _): &(usize, _)| self.segment(*segment).node());
+        // In waves, so that the totals which wait to be merged stay few.
+        for wave in pieces
+            .chunks((memory.query_bytes() / 8 / CACHED_BYTES.max(self.members.row_bytes)).max(2))
+        {
+            for part in memory.nodes().map(wave, node, sum) {
+                part?.into_iter().try_for_each(|(group, total)| add(group, total))?;
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -267,11 +310,6 @@ impl<'a> Piece<'a> {
             (floats, _) => Weights::Float(floats),
         }
     }
-}
-
-/// Jobs stay small to the end, so that no core is left to finish a long one alone.
-fn on_all_cores<T: Sync>(pieces: &[T], sum: impl Fn(&T) -> Part + Send + Sync) -> Vec<Part> {
-    pieces.par_iter().with_max_len((pieces.len() / 256).max(1)).map(sum).collect()
 }
 
 impl Input {

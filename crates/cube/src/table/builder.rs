@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeListArray, NullArray, StringArray, UInt32Array,
-};
-use arrow::buffer::Buffer;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, StringArray, UInt32Array};
+use arrow::buffer::MutableBuffer;
 use arrow::compute::{cast, concat, interleave, take};
 use arrow::datatypes::{DataType, UInt16Type};
-use bytes::Bytes;
 use cellcube_store::RowKey;
-use cellcube_vector::{BlockBuilder, Element};
+use cellcube_vector::Element;
+use cellcube_vector::memory::ExtentBuilder;
 
-use super::segment::{Run, SEGMENT_VECTOR_BYTES, Segment, Widths};
+use super::Placement;
+use super::packing::{Built, Run, vectors_array};
+use super::segment::{Segment, Widths};
 use crate::codec::{ScalarBuilder, Value};
 use crate::schema::ColumnType;
-use crate::vectors::{Vectors, element_field, values_array};
+use crate::vectors::Vectors;
 use crate::{CubeError, Result};
 
 /// Takes the rows of a table with a key, one cell at a time.
 pub(super) struct SegmentBuilder {
+    placement: Arc<Placement>,
     columns: Vec<ColumnBuilder>,
     widths: Widths,
+    capacity: usize,
     runs: Vec<Run>,
 }
 
@@ -33,14 +35,23 @@ enum ColumnBuilder {
 
 impl SegmentBuilder {
     /// A column whose type is `None` is not read.
-    pub fn new(kinds: &[Option<ColumnType>]) -> Self {
-        let column = |kind: &Option<ColumnType>| match *kind {
-            Some(ColumnType::Vector(element)) => ColumnBuilder::Vectors(VectorColumn::new(element)),
+    pub fn new(kinds: &[Option<ColumnType>], placement: &Arc<Placement>) -> Self {
+        let column = |(id, kind): (usize, &Option<ColumnType>)| match *kind {
+            Some(ColumnType::Vector(element)) => {
+                ColumnBuilder::Vectors(VectorColumn::new(element, Some((placement.clone(), id))))
+            }
             Some(kind) => ColumnBuilder::Scalars(ScalarBuilder::new(kind)),
             None => ColumnBuilder::Skipped,
         };
-        let widths = Widths(vec![0; kinds.len()]);
-        Self { columns: kinds.iter().map(column).collect(), widths, runs: Vec::new() }
+        let (columns, widths) =
+            (kinds.iter().enumerate().map(column).collect(), Widths(vec![0; kinds.len()]));
+        Self {
+            placement: placement.clone(),
+            columns,
+            capacity: placement.capacity(&widths.0),
+            widths,
+            runs: Vec::new(),
+        }
     }
 
     /// Adds a row and gives its number, or `None` if it needs a new segment.
@@ -51,9 +62,16 @@ impl SegmentBuilder {
         };
         let widths: Vec<_> = self.columns.iter().zip(values).map(width).collect::<Result<_>>()?;
         let row = self.runs.len();
-        if !self.widths.admit(&widths, row + 1) {
+        let capacity = if widths == self.widths.0 {
+            self.capacity
+        } else {
+            self.capacity.min(self.placement.capacity(&widths))
+        };
+        if row >= capacity || !self.widths.agree(&widths) {
             return Ok(None);
         }
+        self.capacity = capacity;
+        self.widths.take_in(&widths);
         for (column, &value) in self.columns.iter_mut().zip(values) {
             match column {
                 ColumnBuilder::Scalars(builder) => builder.push(value)?,
@@ -65,42 +83,53 @@ impl SegmentBuilder {
         Ok(Some(row as u32))
     }
 
-    pub fn finish(mut self) -> Result<Segment> {
+    pub fn finish(self, kinds: &[ColumnType]) -> Result<Segment> {
         let rows = self.runs.len();
         let finish = |column| match column {
-            ColumnBuilder::Scalars(mut builder) => seal_scalars(builder.finish()),
+            ColumnBuilder::Scalars(mut builder) => Ok((seal_scalars(builder.finish())?, None)),
             ColumnBuilder::Vectors(builder) => builder.finish(),
-            ColumnBuilder::Skipped => Ok(Arc::new(NullArray::new(rows)) as ArrayRef),
+            ColumnBuilder::Skipped => Ok((Arc::new(NullArray::new(rows)) as ArrayRef, None)),
         };
-        self.runs.shrink_to_fit();
         let columns = self.columns.into_iter().map(finish).collect::<Result<_>>()?;
-        Ok(Segment::new(columns, self.runs))
+        Segment::assemble(columns, &self.runs, kinds, &self.placement)
     }
 }
 
-/// A segment's columns, from chosen rows of others: segments' columns, or a batch's.
-pub(crate) fn gather(
-    kinds: &[ColumnType],
-    parts: &[(&[ArrayRef], UInt32Array)],
-) -> Result<Vec<ArrayRef>> {
-    let column = |(id, &kind): (usize, &ColumnType)| {
-        if let ColumnType::Vector(element) = kind {
-            let mut builder = VectorColumn::new(element);
-            for (columns, rows) in parts {
-                let vectors = Vectors::new(&columns[id]);
-                for &row in rows.values() {
-                    builder.push(vectors.and_then(|vectors| vectors.bytes(row as usize)))?;
-                }
-            }
-            return builder.finish();
-        }
-        let plain = |(columns, rows): &(&[ArrayRef], UInt32Array)| {
-            cast(&take(&columns[id], rows, None)?, &kind.arrow())
-        };
-        let pieces = parts.iter().map(plain).collect::<std::result::Result<Vec<_>, _>>()?;
-        seal_scalars(concat(&pieces.iter().map(Arc::as_ref).collect::<Vec<_>>())?)
-    };
+/// Some rows of some columns: a batch's, or a segment's.
+pub(crate) type Part<'a> = (&'a [ArrayRef], UInt32Array);
+
+/// A segment's columns, on the heap.
+pub(crate) fn gather(kinds: &[ColumnType], parts: &[Part<'_>]) -> Result<Vec<ArrayRef>> {
+    let column = |(id, &kind)| Ok(gather_column((id, kind), parts, None, |_| ())?.0);
     kinds.iter().enumerate().map(column).collect()
+}
+
+/// `reach` is told the place of each part just before it is read.
+pub(super) fn gather_column(
+    (id, kind): (usize, ColumnType),
+    parts: &[Part<'_>],
+    placement: Option<&Arc<Placement>>,
+    reach: impl Fn(usize),
+) -> Result<Built> {
+    let parts = parts.iter().enumerate().map(|(at, (columns, rows))| {
+        reach(at);
+        (&columns[id], rows)
+    });
+    if let ColumnType::Vector(element) = kind {
+        let mut builder =
+            VectorColumn::new(element, placement.map(|placement| (placement.clone(), id)));
+        for (column, rows) in parts {
+            let vectors = Vectors::new(column);
+            for &row in rows.values() {
+                builder.push(vectors.and_then(|vectors| vectors.bytes(row as usize)))?;
+            }
+        }
+        return builder.finish();
+    }
+    let plain =
+        |(column, rows): (&ArrayRef, &UInt32Array)| cast(&take(column, rows, None)?, &kind.arrow());
+    let pieces = parts.map(plain).collect::<std::result::Result<Vec<_>, _>>()?;
+    Ok((seal_scalars(concat(&pieces.iter().map(Arc::as_ref).collect::<Vec<_>>())?)?, None))
 }
 
 /// One column of rows that are scattered over `segments`. Each place is a segment's and a row's.
@@ -110,15 +139,16 @@ pub(crate) fn pick(
     column: usize,
     places: &[(usize, usize)],
 ) -> Result<ArrayRef> {
-    let arrays = segments.iter().map(|segment| &*segment.columns[column]);
+    let arrays = segments.iter().map(|segment| &**segment.column(column));
     match kind {
         ColumnType::Vector(element) => {
             let (vectors, mut builder) =
-                (Vec::from_iter(arrays.map(Vectors::new)), VectorColumn::new(element));
+                (Vec::from_iter(arrays.map(Vectors::new)), VectorColumn::new(element, None));
             for &(segment, row) in places {
+                segments[segment].touch(column);
                 builder.push(vectors[segment].and_then(|vectors| vectors.bytes(row)))?;
             }
-            builder.finish()
+            Ok(builder.finish()?.0)
         }
         ColumnType::Text => {
             let coded: Vec<_> = arrays.map(|array| array.as_dictionary::<UInt16Type>()).collect();
@@ -145,47 +175,64 @@ pub(crate) fn seal_scalars(mut array: ArrayRef) -> Result<ArrayRef> {
 
 struct VectorColumn {
     element: Element,
+    /// With the column's id; `None` for the heap.
+    placement: Option<(Arc<Placement>, usize)>,
     /// Made at the first vector, which gives the bytes of each.
-    block: Option<(BlockBuilder, usize)>,
+    values: Option<(Values, usize)>,
     valid: Vec<bool>,
 }
 
+enum Values {
+    Heap(MutableBuffer),
+    Block(ExtentBuilder),
+}
+
 impl VectorColumn {
-    fn new(element: Element) -> Self {
-        Self { element, block: None, valid: Vec::new() }
+    fn new(element: Element, placement: Option<(Arc<Placement>, usize)>) -> Self {
+        Self { element, placement, values: None, valid: Vec::new() }
     }
 
     fn push(&mut self, packed: Option<&[u8]>) -> Result<()> {
-        if let (None, Some(first)) = (&self.block, packed) {
+        if let (None, Some(first)) = (&self.values, packed) {
             if first.is_empty() || first.len() % self.element.bytes() != 0 {
                 return Err(CubeError::damaged("a vector", "it is cut off"));
             }
-            let mut block = BlockBuilder::new(SEGMENT_VECTOR_BYTES.max(first.len()));
-            block.append(self.valid.len() * first.len())?;
-            self.block = Some((block, first.len()));
+            let mut values = match &self.placement {
+                Some((own, id)) => {
+                    Values::Block(ExtentBuilder::new(&own.memory, own.lane(*id, first.len())))
+                }
+                None => Values::Heap(MutableBuffer::new(0)),
+            };
+            self.valid.iter().try_for_each(|_| values.append(&vec![0; first.len()]))?;
+            self.values = Some((values, first.len()));
         }
-        if let Some((block, width)) = &mut self.block {
-            let room = block.append(*width)?;
-            if let Some(packed) = packed {
-                room.copy_from_slice(packed);
-            }
+        match (&mut self.values, packed) {
+            (Some((values, _)), Some(packed)) => values.append(packed)?,
+            (Some((values, width)), None) => values.append(&vec![0; *width])?,
+            (None, _) => {}
         }
         self.valid.push(packed.is_some());
         Ok(())
     }
 
-    fn finish(self) -> Result<ArrayRef> {
-        let Some((block, width)) = self.block else {
-            return Ok(Arc::new(NullArray::new(self.valid.len())));
-        };
-        let values = values_array(self.element, Buffer::from(Bytes::from_owner(block.finish())));
-        let length = (width / self.element.bytes()) as i32;
-        let nulls = self.valid.contains(&false).then(|| self.valid.into());
-        Ok(Arc::new(FixedSizeListArray::try_new(
-            element_field(self.element),
-            length,
-            values,
-            nulls,
-        )?))
+    fn finish(self) -> Result<Built> {
+        let valid = BooleanArray::from(self.valid);
+        Ok(match self.values {
+            None => (Arc::new(NullArray::new(valid.len())), None),
+            Some((Values::Heap(bytes), _)) => {
+                (vectors_array(self.element, bytes.into(), valid.values())?, None)
+            }
+            Some((Values::Block(extent), _)) => (Arc::new(valid), Some(extent.finish()?)),
+        })
+    }
+}
+
+impl Values {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Heap(all) => all.extend_from_slice(bytes),
+            Self::Block(extent) => extent.append(bytes)?,
+        }
+        Ok(())
     }
 }

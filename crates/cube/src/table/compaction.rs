@@ -1,17 +1,20 @@
 //! Keeps a slice's segments few and mostly live, without changing the order of its rows.
 //!
 //! A segment with too many dead rows is rewritten. Small neighbours are merged once they are
-//! of like size, so a row is copied only a logarithmic number of times.
+//! of like size, so a row is copied only a logarithmic number of times. A segment that shares a block
+//! with too much garbage is copied out of it.
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::UInt32Array;
 
-use super::LiveSegment;
-use super::builder::gather;
+use super::builder::gather_column;
+use super::packing::Run;
 use super::parts::Merge;
-use super::segment::{Run, Segment, Widths, is_small};
+use super::segment::{Segment, Widths, is_small};
+use super::{LiveSegment, Placement};
 use crate::Result;
 use crate::schema::ColumnType;
 
@@ -56,7 +59,7 @@ impl Size {
             live_rows: rows,
             rows,
             row_bytes: segment.bytes() / rows.max(1),
-            capacity: widths.capacity(),
+            capacity: segment.capacity,
             widths,
         }
     }
@@ -87,12 +90,16 @@ pub(super) fn plan<'a>(
                 && last.size.is_small()
                 && earlier.live_rows <= 2 * last.size.live_rows
                 && earlier.live_bytes() + last.size.live_bytes() <= most_bytes
-                && last.size.to_mut().widths.admit(&earlier.widths.0, rows)
+                && rows <= earlier.capacity.min(last.size.capacity)
+                && last.size.widths.agree(&earlier.widths.0)
         }) {
             let size = last.size.to_mut();
             size.live_rows += earlier.size.live_rows;
-            (size.row_bytes, size.capacity) =
-                (size.row_bytes.max(earlier.size.row_bytes), size.widths.capacity());
+            (size.row_bytes, size.capacity) = (
+                size.row_bytes.max(earlier.size.row_bytes),
+                size.capacity.min(earlier.size.capacity),
+            );
+            size.widths.take_in(&earlier.size.widths.0);
             (last.range.start, last.rewrite) = (earlier.range.start, true);
         }
         groups.push(last);
@@ -102,7 +109,10 @@ pub(super) fn plan<'a>(
 
 impl Merge {
     /// One segment of the live rows.
-    pub fn run(&self, kinds: &[ColumnType]) -> Result<Segment> {
+    pub fn run(&self, kinds: &[ColumnType], placement: &Arc<Placement>) -> Result<Segment> {
+        if let Some(garbage_factor) = self.relocation {
+            return self.old[0].segment.relocated(garbage_factor, kinds, placement);
+        }
         let mut runs: Vec<Run> = Vec::new();
         let mut parts = Vec::new();
         for part @ LiveSegment { segment, live, .. } in &self.old {
@@ -114,12 +124,12 @@ impl Merge {
                     _ => runs.push(Run { cell, first_ordinal: ordinal, rows: 1 }),
                 }
             }
-            parts.push((
-                &segment.columns[..],
-                UInt32Array::from_iter_values(live.set_indices_u32()),
-            ));
+            parts.push((segment.columns(), UInt32Array::from_iter_values(live.set_indices_u32())));
         }
-        runs.shrink_to_fit();
-        Ok(Segment::new(gather(kinds, &parts)?, runs))
+        let column = |(id, &kind)| {
+            gather_column((id, kind), &parts, Some(placement), |at| self.old[at].segment.touch(id))
+        };
+        let columns = kinds.iter().enumerate().map(column).collect::<Result<_>>()?;
+        Segment::assemble(columns, &runs, kinds, placement)
     }
 }

@@ -7,13 +7,14 @@ use std::collections::HashMap;
 use cellcube_store::{Body, Cell, Filter, Origin, RowKey, Store, Version};
 use rayon::prelude::*;
 use rmp::encode::{self, ByteBuf};
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::field::Typed;
 use crate::model::Declared;
 
 /// Why a row is left out.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Misfit {
     /// The cell to blame, or if a cell is lacking, the row's first.
     pub column: String,

@@ -1,20 +1,24 @@
 //! Keeps one table current: applies its part of the log in order, and publishes a snapshot after the last.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use cellcube_store::{AddedId, Cursor, RowKey, Span, Store, TableChange, Version};
+use cellcube_store::{AddedId, Cursor, RowKey, Span, TableChange, Version};
 use foldhash::{HashMap, HashMapExt, HashSet};
-use rayon::prelude::*;
 use roaring::RoaringBitmap;
 
 use super::declared::Row;
+use super::keys::Keys;
 use super::parts::{Merge, Parts, SegmentId};
-use super::reader::{Event, Reader, Stretch};
+use super::reader::{Event, Reader, Reading, Stretch};
 use super::segment::{SEGMENT_ROWS, Segment};
-use super::{Compaction, Table, next_stamp};
+use super::{Compaction, Placement, Stored, Table, next_stamp};
 use crate::Result;
-use crate::catalog::{Shape, Shapes, TableInfo};
+use crate::catalog::{Shape, Shapes, SliceKey, TableInfo};
+use crate::checkpoint::{Checked, Manifest, SavedSlice, Unsaved};
 use crate::codec::ROW_COLUMN;
+use crate::home::Home;
 use crate::model::Declared;
 use crate::schema::{ColumnType, TableSchema};
 
@@ -22,15 +26,17 @@ use crate::schema::{ColumnType, TableSchema};
 const STRETCH_BYTES: usize = 24 << 20;
 /// Copying this much holds up a query for a fraction of a millisecond.
 const QUICK_MERGE_BYTES: usize = 256 << 10;
+/// Finding a commit or a cell in the log takes about as long as reading this much of it.
+const SEEK_BYTES: usize = 4 << 10;
+/// Blocks fill with garbage as old versions go, of which a follower does not hear.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 pub(crate) struct Follower {
-    schema: Arc<TableSchema>,
-    /// `None` for a column that is not read.
-    wanted: Vec<Option<ColumnType>>,
+    home: Arc<Home>,
+    reading: Reading,
     parts: Parts,
     pub compaction: Compaction,
-    /// Where each key's live row is.
-    rows: HashMap<RowKey, (SegmentId, u32)>,
+    keys: Keys,
     /// The cells of rows with no key that a segment may hold, and how many there were when the
     /// others were last cleared out.
     batches: (HashSet<RowKey>, usize),
@@ -38,33 +44,87 @@ pub(crate) struct Follower {
     cursor: Cursor,
     pub lineage: u64,
     published: Option<Arc<Table>>,
-    /// Whether no merge has been found due since it last published.
-    is_tidy: bool,
+    /// When it last found no merge due, if it has not published since.
+    tidy_at: Option<Instant>,
+    /// Of the log, in all.
+    read_bytes: usize,
+    pub unsaved: Option<Unsaved>,
+}
+
+/// Some of the log that one thread reads, and the slices that it changes.
+#[derive(Default)]
+struct Spans<'a> {
+    spans: Vec<Span>,
+    bytes: usize,
+    slices: BTreeSet<&'a SliceKey>,
 }
 
 impl Follower {
-    /// Vectors are read only in the columns for which `wants` says so.
-    pub fn new(schema: &Arc<TableSchema>, wants: impl Fn(usize) -> bool) -> Self {
-        let kinds = schema.kinds().into_iter().enumerate();
-        let wanted =
-            kinds.map(|(id, kind)| (kind.element().is_none() || wants(id)).then_some(kind));
+    pub fn new(home: &Arc<Home>, schema: &Arc<TableSchema>, placement: Placement) -> Self {
+        let wanted = schema.kinds().into_iter().map(Some).collect();
         Self {
-            schema: schema.clone(),
-            wanted: wanted.collect(),
+            home: home.clone(),
+            reading: Reading {
+                schema: schema.clone(),
+                wanted,
+                only: None,
+                placement: Arc::new(placement),
+            },
             parts: Parts::default(),
             compaction: Compaction::default(),
-            rows: HashMap::new(),
+            keys: Keys::default(),
             batches: Default::default(),
             cursor: Cursor::default(),
             lineage: next_stamp(),
             published: None,
-            is_tidy: true,
+            tidy_at: None,
+            read_bytes: 0,
+            unsaved: None,
+        }
+    }
+
+    /// One that reads vectors only in the columns for which `wants` says so.
+    pub fn with_vectors(mut self, wants: impl Fn(usize) -> bool) -> Self {
+        for (id, kind) in self.reading.wanted.iter_mut().enumerate() {
+            kind.take_if(|kind| kind.element().is_some() && !wants(id));
+        }
+        self
+    }
+
+    /// One that reads no other slices.
+    pub fn only(mut self, slices: BTreeSet<SliceKey>) -> Self {
+        self.reading.only = Some(slices);
+        self
+    }
+
+    /// One that stands at `version`, with every slice closed.
+    pub fn closed_at(
+        mut self,
+        info: TableInfo,
+        version: &Version,
+        saved: impl Fn(&SliceKey) -> Option<Arc<SavedSlice>>,
+    ) -> Self {
+        let stored = |key: &SliceKey| (key.clone(), (Arc::default(), Stored::new(saved(key))));
+        (self.parts.stored, self.cursor) =
+            (info.slices.keys().map(stored).collect(), version.clone().into());
+        self.publish(info, version);
+        self
+    }
+
+    pub fn restored(self, Manifest { version, info, slices }: Manifest) -> Self {
+        self.closed_at(info, &version, |key| slices.get(key).cloned())
+    }
+
+    pub fn set_placement(&mut self, placement: Placement) {
+        if *self.reading.placement != placement {
+            self.reading.placement = Arc::new(placement);
+            self.republish();
         }
     }
 
     /// Whether the rows held are of this table, in these types.
     pub fn fits(&self, schema: &TableSchema) -> bool {
-        self.schema.id == schema.id && self.schema.kinds() == schema.kinds()
+        self.reading.schema.id == schema.id && self.reading.schema.kinds() == schema.kinds()
     }
 
     pub fn last_commit(&self) -> AddedId {
@@ -72,35 +132,41 @@ impl Follower {
     }
 
     /// Brings a table of either kind to a version, at which the catalog has `info` for it.
+    /// For a loaded one, `changes` are those since [`Self::last_commit`].
     pub fn reach(
         &mut self,
-        store: &Store,
         info: &TableInfo,
         changes: &[TableChange],
         version: &Version,
     ) -> Result<Arc<Table>> {
         match &info.declared {
-            Some(declared) => self.follow_cells(store, info, declared, version),
-            None => self.advance(store, info, changes),
+            Some(declared) => self.follow_cells(info, declared, version),
+            None => self.advance(info, changes, version),
         }
     }
 
     fn follow_cells(
         &mut self,
-        store: &Store,
         info: &TableInfo,
         declared: &Declared,
         until: &Version,
     ) -> Result<Arc<Table>> {
         let mut info = self.published.as_ref().map_or(info, |table| &table.info).clone();
-        let (filter, mut changed) = (declared.filter(), false);
+        let (home, filter, mut changed) = (self.home.clone(), declared.filter(), false);
         loop {
-            let page = store.read_log(&filter, &self.cursor, until, SEGMENT_ROWS)?;
+            let page = home.store.read_log(&filter, &self.cursor, until, SEGMENT_ROWS)?;
             self.cursor = page.next;
             let Some(last) = page.cells.last() else { break };
+            // A cell may move its row out of any slice.
+            self.prepare(&Vec::from_iter(self.parts.stored.keys().cloned()))?;
             (info.updated, changed) = (info.updated.max(last.created_at), true);
-            let mut reader = Reader::new(&self.schema, &self.wanted);
-            for (key, row) in declared.touched(store, &page.cells, until)? {
+            let bytes = page
+                .cells
+                .iter()
+                .map(|cell| cell.body.as_ref().map_or(0, Vec::len).max(SEEK_BYTES / 8));
+            self.count_read(bytes.sum());
+            let mut reader = Reader::new(&self.reading);
+            for (key, row) in declared.touched(&home.store, &page.cells, until)? {
                 let body = if let Row::Body(body) = &row { Some(&body[..]) } else { None };
                 reader.take(key, ROW_COLUMN, body)?;
                 if let Row::Misfit(misfit) = row {
@@ -109,7 +175,8 @@ impl Follower {
                     Arc::make_mut(&mut info.misfits).remove(&key);
                 }
             }
-            self.apply(reader.finish()?);
+            self.apply(reader.finish()?)?;
+            self.keys.end_turn(usize::MAX, &self.parts);
             self.compact(page.ended)?;
         }
         if let Some(table) = self.published.as_ref().filter(|_| !changed) {
@@ -121,16 +188,15 @@ impl Follower {
             lengths.map(|(id, length)| (id, Shape { length, labels: None })).collect();
         info.slices =
             Arc::new(self.parts.slices().map(|slice| (slice.clone(), shapes.clone())).collect());
-        info.rows = self.rows.len() as u64;
-        Ok(self.publish(info))
+        info.rows = self.keys.rows.len() as u64;
+        Ok(self.publish(info, until))
     }
 
-    /// For a loaded table: applies the `changes` since [`Self::last_commit`], which bring the table to `info`.
-    pub fn advance(
+    fn advance(
         &mut self,
-        store: &Store,
         info: &TableInfo,
         changes: &[TableChange],
+        version: &Version,
     ) -> Result<Arc<Table>> {
         if let Some(table) =
             self.published.as_ref().filter(|_| self.last_commit() == info.last_commit)
@@ -138,25 +204,101 @@ impl Follower {
             return Ok(table.clone());
         }
         // A few stretches at a time, so that rows which have since died are let go on the way.
-        let stretches = stretches(store, changes)?;
-        for wave in stretches.chunks(2 * rayon::current_num_threads()) {
-            let read =
-                |spans: &Vec<Span>| Reader::new(&self.schema, &self.wanted).read(store, spans);
-            for stretch in wave.par_iter().map(read).collect::<Result<Vec<_>>>()? {
-                self.apply(stretch);
+        let (home, stretches) = (self.home.clone(), self.stretches(changes)?);
+        self.count_read(stretches.iter().map(|own| own.bytes + SEEK_BYTES * own.spans.len()).sum());
+        for wave in stretches.chunks(home.memory.jobs()) {
+            let read = |own: &Spans<'_>| Reader::new(&self.reading).read(&home.store, &own.spans);
+            for (own, stretch) in wave.iter().zip(home.memory.nodes().map(wave, |_| None, read)) {
+                self.prepare(own.slices.iter().copied())?;
+                self.apply(stretch?)?;
+                self.keys.end_turn(home.memory.limits().budget_bytes / 16, &self.parts);
             }
             self.compact(stretches.len() == 1)?;
         }
-        Ok(self.publish(info.clone()))
+        Ok(self.publish(info.clone(), version))
     }
 
-    fn publish(&mut self, info: TableInfo) -> Arc<Table> {
-        let slices = self.parts.freeze(self.published.as_ref().map(|table| &table.slices));
-        self.is_tidy = false;
-        self.published.insert(Arc::new(Table::new(info, self.lineage, slices))).clone()
+    fn stretches<'a>(&self, changes: &'a [TableChange]) -> Result<Vec<Spans<'a>>> {
+        let mut stretches: Vec<Spans<'a>> = Vec::new();
+        for change in changes {
+            let slices =
+                Vec::from_iter(change.slices.iter().filter(|slice| self.reading.wants(slice)));
+            for &batch in change.batches.iter().filter(|_| !slices.is_empty()) {
+                for span in self.home.store.spans(batch)? {
+                    if stretches.last().is_none_or(|last| last.bytes + span.bytes > STRETCH_BYTES) {
+                        stretches.push(Spans::default());
+                    }
+                    let last = stretches.last_mut().expect("there is one");
+                    last.spans.push(span);
+                    last.bytes += span.bytes;
+                    last.slices.extend(&slices);
+                }
+            }
+        }
+        Ok(stretches)
     }
 
-    fn apply(&mut self, Stretch { segments, events }: Stretch) {
+    fn count_read(&mut self, bytes: usize) {
+        self.read_bytes += bytes;
+        Unsaved::add(&mut self.unsaved, bytes);
+    }
+
+    /// Makes slices ready to be changed.
+    fn prepare<'a>(
+        &mut self,
+        slices: impl IntoIterator<Item = &'a SliceKey> + Clone,
+    ) -> Result<()> {
+        let stored = BTreeSet::from_iter(
+            slices.clone().into_iter().filter(|slice| self.parts.stored.contains_key(*slice)),
+        );
+        if let Some(table) = self.published.as_ref().filter(|_| !stored.is_empty()) {
+            let stored = Vec::from_iter(stored);
+            for (slice, open) in stored.iter().zip(table.open(&stored, Checked::All)?) {
+                if self.reading.schema.key.is_empty() {
+                    self.batches.0.extend(
+                        open.parts
+                            .iter()
+                            .flat_map(|part| part.segment.runs().iter())
+                            .map(|run| run.cell),
+                    );
+                }
+                self.parts.hold(slice, open);
+            }
+        }
+        for slice in slices {
+            self.parts.note_write(slice);
+            if !self.reading.schema.key.is_empty() {
+                self.keys.cover(slice, &self.parts);
+            }
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self, info: TableInfo, version: &Version) -> Arc<Table> {
+        let table = Table {
+            slices: self.parts.freeze(self.published.as_ref().map(|table| &table.slices)),
+            info,
+            stamp: next_stamp(),
+            lineage: self.lineage,
+            version: version.clone(),
+            read_bytes: self.read_bytes,
+            home: self.home.clone(),
+            placement: self.reading.placement.clone(),
+            references: Default::default(),
+        };
+        self.tidy_at = None;
+        self.published.insert(Arc::new(table)).clone()
+    }
+
+    /// The same rows, which now lie elsewhere.
+    fn republish(&mut self) {
+        if let Some(table) = self.published.clone() {
+            self.publish(table.info.clone(), &table.version);
+        }
+    }
+
+    fn apply(&mut self, Stretch { segments, events }: Stretch) -> Result<()> {
+        self.prepare(segments.iter().map(|(slice, _)| slice))?;
         let first_id = self.parts.next_id;
         segments.into_iter().for_each(|(slice, segment)| self.parts.push(slice, segment));
         // Each bitmap of a cell is part of the one before, so the last is all that counts.
@@ -164,9 +306,9 @@ impl Follower {
         for event in events {
             let old = match event {
                 Event::Row(key, Some((index, row))) => {
-                    self.rows.insert(key, (first_id + index, row))
+                    self.keys.rows.insert(key, (first_id + index, row))
                 }
-                Event::Row(key, None) => self.rows.remove(&key),
+                Event::Row(key, None) => self.keys.rows.remove(&key),
                 Event::Rows(cell, index) => {
                     // A revert has written the cell again.
                     kept.remove(&cell);
@@ -183,6 +325,7 @@ impl Follower {
         if !kept.is_empty() {
             self.parts.keep_only(&kept, SegmentId::MAX);
         }
+        Ok(())
     }
 
     /// After a short stretch of the log, someone is probably waiting for a quick answer.
@@ -192,59 +335,85 @@ impl Follower {
             self.batches.0 = self.parts.cells().collect();
             self.batches.1 = self.batches.0.len();
         }
-        if self.rows.capacity() > 4 * self.rows.len() {
-            self.rows.shrink_to(2 * self.rows.len());
-        }
         let most_bytes =
             if self.compaction.in_background && is_short { QUICK_MERGE_BYTES } else { usize::MAX };
         for merge in self.parts.begin_merges(self.compaction.garbage_factor, usize::MAX, most_bytes)
         {
-            self.install(&merge, merge.run(&self.schema.kinds())?);
+            self.install(&merge, merge.run(&self.reading.schema.kinds(), &self.reading.placement)?);
         }
         Ok(())
     }
 
     fn install(&mut self, merge: &Merge, merged: Segment) {
-        let keyed = !self.schema.key.is_empty();
+        let is_covered = self.keys.covers(&merge.slice);
         self.parts.end_merge(merge, merged, |cell, id, row| {
-            self.rows.extend(keyed.then_some((cell, (id, row))))
+            self.keys.rows.extend(is_covered.then_some((cell, (id, row))))
         });
     }
 
-    /// A merge that is due, and the types to run it with. The follower may go on meanwhile.
-    pub fn begin_merge(&mut self) -> Option<(Merge, Vec<ColumnType>)> {
-        if self.is_tidy {
+    pub fn is_tidy(&self) -> bool {
+        self.tidy_at.is_some()
+    }
+
+    /// A merge that is due, and what to run it with. The follower may go on meanwhile.
+    pub fn begin_merge(&mut self) -> Option<(Merge, Vec<ColumnType>, Arc<Placement>)> {
+        if self.tidy_at.is_some_and(|then| then.elapsed() < LOOK_AGAIN) {
             return None;
         }
-        let merge = self.parts.begin_merges(self.compaction.garbage_factor, 1, usize::MAX).pop();
-        self.is_tidy = merge.is_none();
-        Some((merge?, self.schema.kinds()))
+        let factor = self.compaction.garbage_factor;
+        let merge = self
+            .parts
+            .begin_merges(factor, 1, usize::MAX)
+            .pop()
+            .or_else(|| self.parts.begin_relocation(factor));
+        self.tidy_at = merge.is_none().then(Instant::now);
+        Some((merge?, self.reading.schema.kinds(), self.reading.placement.clone()))
     }
 
     pub fn end_merge(&mut self, merge: &Merge, merged: Result<Segment>) -> Result<()> {
         let merged = merged.inspect_err(|_| self.parts.abandon(merge))?;
         self.install(merge, merged);
         self.parts.drop_dead();
-        let info = self.published.as_ref().map(|table| table.info.clone());
-        info.into_iter().for_each(|info| _ = self.publish(info));
+        self.republish();
         Ok(())
     }
-}
 
-fn stretches(store: &Store, changes: &[TableChange]) -> Result<Vec<Vec<Span>>> {
-    let mut stretches: Vec<Vec<Span>> = Vec::new();
-    let mut bytes = 0;
-    for &batch in changes.iter().flat_map(|change| &change.batches) {
-        for span in store.spans(batch)? {
-            bytes += span.bytes;
-            match stretches.last_mut() {
-                Some(last) if bytes <= STRETCH_BYTES => last.push(span),
-                _ => {
-                    bytes = span.bytes;
-                    stretches.push(vec![span]);
-                }
-            }
+    /// A checkpoint now has this one of its tables.
+    pub fn saved(&mut self, table: &Table, manifest: &Manifest) {
+        let Some(latest) = self.published.as_ref().filter(|_| table.lineage == self.lineage) else {
+            return;
+        };
+        self.unsaved = None;
+        if latest.read_bytes > table.read_bytes {
+            Unsaved::add(&mut self.unsaved, latest.read_bytes - table.read_bytes);
+        }
+        // Any cell would open all the slices of a declared table again, so those stay held.
+        let is_wanted = |slice: &SliceKey| {
+            table.info.declared.is_none() || self.parts.stored.contains_key(slice)
+        };
+        for (slice, saved) in
+            Vec::from_iter(manifest.slices.iter().filter(|(slice, _)| is_wanted(slice)))
+        {
+            self.parts.note_saved(slice, saved, table.stamp);
         }
     }
-    Ok(stretches)
+
+    /// Closes those of these slices that a checkpoint has.
+    pub fn close(&mut self, slices: &[&SliceKey]) {
+        let mut any = false;
+        for &slice in slices {
+            if self.parts.is_saved(slice) {
+                self.keys.forget(slice, &self.parts);
+                self.parts.store(slice);
+                any = true;
+            } else if let Some((_, stored)) = self.parts.stored.get(slice) {
+                any |= stored.close();
+            }
+        }
+        if any {
+            self.keys.end_turn(usize::MAX, &self.parts);
+            self.republish();
+            self.home.note_arrangement();
+        }
+    }
 }

@@ -10,6 +10,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use cellcube_store::{AddedId, Cell, Cursor, Digest, Filter, RowKey, Version};
 use roaring::RoaringBitmap;
 
+use super::Placement;
 use super::builder::SegmentBuilder;
 use super::declared::Row;
 use crate::catalog::TableInfo;
@@ -187,8 +188,10 @@ impl History {
         let kinds: Vec<_> = self.info.schema.kinds().into_iter().map(Some).collect();
         let values = split_row(body, kinds.len())?;
         loop {
-            let (builder, stamps) =
-                self.building.get_or_insert_with(|| (SegmentBuilder::new(&kinds), Vec::new()));
+            let placement =
+                || Placement::new(self.cube.memory(), &Default::default(), &self.info.schema);
+            let begin = || (SegmentBuilder::new(&kinds, &Arc::new(placement())), Vec::new());
+            let (builder, stamps) = self.building.get_or_insert_with(begin);
             if builder.push(row_key, &values)?.is_some() {
                 stamps.push(stamp);
                 return Ok(());
@@ -200,7 +203,7 @@ impl History {
     fn flush(&mut self) -> Result<()> {
         let Some((builder, stamps)) = self.building.take() else { return Ok(()) };
         let all = UInt32Array::from_iter_values(0..stamps.len() as u32);
-        self.emit(&builder.finish()?.columns, &all, &stamps)
+        self.emit(builder.finish(&self.info.schema.kinds())?.columns(), &all, &stamps)
     }
 
     fn emit(&mut self, stored: &[ArrayRef], rows: &UInt32Array, stamps: &[Stamp]) -> Result<()> {

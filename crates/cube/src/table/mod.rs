@@ -8,12 +8,17 @@ mod builder;
 mod compaction;
 mod declared;
 mod follower;
+mod heat;
 mod history;
+mod keys;
+mod packing;
 mod parts;
+mod placement;
 mod reader;
 mod reference;
 mod segment;
 mod serials;
+mod slice;
 mod usage;
 
 use std::collections::{BTreeMap, HashMap};
@@ -24,19 +29,25 @@ use arrow::buffer::BooleanBuffer;
 pub(crate) use attribute::{Attribute, Bitmaps, bitmap, every_row, wholes};
 pub use attribute::{Key, KeyRange};
 pub(crate) use builder::{gather, pick, seal_scalars};
-use cellcube_store::RowKey;
+use cellcube_store::{RowKey, Version};
+use cellcube_vector::memory::Memory;
 pub(crate) use compaction::Compaction;
 pub use compaction::GARBAGE_FACTOR;
 pub use declared::Misfit;
 pub(crate) use follower::Follower;
+pub(crate) use heat::Heat;
 pub use history::History;
+pub(crate) use packing::{Extents, alone};
 use parking_lot::Mutex;
+pub(crate) use placement::Placement;
 pub use reference::{Matching, Reference};
 pub(crate) use segment::{SEGMENT_ROWS, Segment};
 pub(crate) use serials::{Serial, Serials};
+pub(crate) use slice::{Open, Rows, Segments, Slice, Stored};
 pub use usage::Usage;
 
 use crate::catalog::{SliceKey, TableInfo};
+use crate::home::Home;
 
 #[derive(Debug)]
 pub struct Table {
@@ -45,25 +56,51 @@ pub struct Table {
     pub stamp: u64,
     /// Tables of one lineage give a row the same serial.
     pub(crate) lineage: u64,
-    /// Every segment here has at least one live row.
     pub(crate) slices: BTreeMap<SliceKey, Slice>,
+    /// One at which it had these rows.
+    pub(crate) version: Version,
+    /// How much of the log its follower had read.
+    read_bytes: usize,
+    home: Arc<Home>,
+    placement: Arc<Placement>,
     references: Mutex<HashMap<Matching, Arc<Reference>>>,
 }
 
-/// A slice's segments, oldest first.
-pub(crate) type Slice = Arc<[LiveSegment]>;
-
 impl Table {
-    pub fn empty(info: TableInfo) -> Self {
-        Self::new(info, next_stamp(), BTreeMap::new())
+    pub(crate) fn empty(home: &Arc<Home>, info: TableInfo) -> Self {
+        Self {
+            placement: Arc::new(Placement::new(&home.memory, &Default::default(), &info.schema)),
+            info,
+            stamp: next_stamp(),
+            lineage: next_stamp(),
+            slices: BTreeMap::new(),
+            version: Version::default(),
+            read_bytes: 0,
+            home: home.clone(),
+            references: Mutex::default(),
+        }
     }
 
-    fn new(info: TableInfo, lineage: u64, slices: BTreeMap<SliceKey, Slice>) -> Self {
-        Self { info, stamp: next_stamp(), lineage, slices, references: Mutex::default() }
+    pub fn memory(&self) -> &Arc<Memory> {
+        &self.home.memory
     }
 
-    pub fn segments(&self) -> impl Iterator<Item = &LiveSegment> {
-        self.slices.values().flat_map(|slice| slice.iter())
+    pub(crate) fn home(&self) -> &Arc<Home> {
+        &self.home
+    }
+
+    pub(crate) fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    /// Whether a scan can start without reading a file.
+    pub fn is_open(&self) -> bool {
+        self.slices.values().all(|slice| slice.ready().is_some())
+    }
+
+    /// Those of the slices that are not closed.
+    pub fn open_segments(&self) -> impl Iterator<Item = LiveSegment> {
+        self.slices.values().filter_map(Slice::peek).flat_map(|open| open.parts.to_vec())
     }
 }
 

@@ -9,8 +9,9 @@ use arrow::datatypes::Date32Type;
 use arrow::row::{RowConverter, SortField};
 use foldhash::{HashMap, HashMapExt};
 
-use super::Table;
+use super::{Open, Table};
 use crate::Result;
+use crate::checkpoint::Checked;
 use crate::scan::take_column;
 
 /// How rows are found. The columns cover the table's key.
@@ -43,12 +44,12 @@ impl Table {
         Ok(known[matching].clone())
     }
 
-    fn whole_column(&self, id: usize) -> Result<ArrayRef> {
+    fn whole_column(&self, slices: &[Open], id: usize) -> Result<ArrayRef> {
         let kind = self.info.schema.columns[id].kind;
         let mut pieces = vec![new_empty_array(&kind.arrow())];
-        for part in self.segments() {
+        for part in slices.iter().flat_map(|open| open.parts.iter()) {
             let rows = UInt32Array::from_iter_values(part.live.set_indices_u32());
-            pieces.push(take_column(&part.segment.columns[id], kind, &rows)?);
+            pieces.push(take_column(part.segment.column(id), kind, &rows)?);
         }
         Ok(concat(&pieces.iter().map(Arc::as_ref).collect::<Vec<_>>())?)
     }
@@ -57,7 +58,9 @@ impl Table {
 impl Reference {
     fn new(table: &Table, Matching { equal, as_of }: &Matching) -> Result<Self> {
         let kinds = table.info.schema.kinds();
-        let column = |id: usize| kinds[id].element().is_none().then(|| table.whole_column(id));
+        let slices = table.open(&Vec::from_iter(table.slices.keys()), Checked::Scalars)?;
+        let column =
+            |id: usize| kinds[id].element().is_none().then(|| table.whole_column(&slices, id));
         let columns = (0..kinds.len()).map(|id| column(id).transpose());
         let fields = equal.iter().map(|&id| SortField::new(kinds[id].arrow()));
         let mut this = Self {
@@ -75,7 +78,8 @@ impl Reference {
             let key = if keys.is_empty() { &[][..] } else { encoded.row(row).data() };
             (key, dates.as_ref().map_or(0, |dates| dates.value(row)), row as u32)
         };
-        let rows = 0..table.segments().map(|part| part.live_rows).sum();
+        let rows =
+            0..slices.iter().flat_map(|open| open.parts.iter()).map(|part| part.live_rows).sum();
         // A null equals nothing.
         let whole = rows.filter(|&row| keys.iter().all(|key| key.is_valid(row)));
         let mut entries: Vec<_> = whole.map(entry).collect();

@@ -6,47 +6,104 @@ use arrow::array::{Array, ArrayRef, Int64Array};
 use arrow::compute::{max, min};
 use arrow::datatypes::DataType;
 use cellcube_store::RowKey;
+use cellcube_vector::memory::Extent;
 
-use super::{Bitmaps, wholes};
+use super::packing::{Extents, Runs};
+use super::{Bitmaps, Placement, wholes};
+use crate::vectors::Vectors;
 
 /// Few enough that a dictionary's codes fit in 16 bits.
 pub(crate) const SEGMENT_ROWS: usize = 32_768;
-/// The most that a segment's vectors take, unless a single row needs more.
-pub(super) const SEGMENT_VECTOR_BYTES: usize = 32 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Segment {
     /// By column id. Text is a `Dictionary<UInt16, Utf8>`. Vectors are a `FixedSizeList` over one
-    /// block, or a `NullArray` where no row has one.
-    pub columns: Vec<ArrayRef>,
-    /// Which cells the rows came from, in row order.
-    pub runs: Vec<Run>,
+    /// extent, or a `NullArray` where no row has one.
+    columns: Vec<ArrayRef>,
+    runs: Runs,
+    pub extents: Extents,
+    /// The most rows that a segment of such vectors holds.
+    pub capacity: usize,
     /// Differs between any two segments of this process.
     pub stamp: u64,
     /// By column id, each made when it is first needed.
     extremes: Box<[OnceLock<Extremes>]>,
     bitmaps: Box<[OnceLock<Box<Bitmaps>>]>,
+    /// By column id, and then that of the scalars.
+    checksums: Box<[OnceLock<u64>]>,
 }
 
 type Extremes = Option<(i64, i64)>;
 
-/// Consecutive rows of one cell. A row with a key is a run of one.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Run {
-    pub cell: RowKey,
-    pub first_ordinal: u32,
-    pub rows: u32,
-}
-
 impl Segment {
-    pub fn new(columns: Vec<ArrayRef>, runs: Vec<Run>) -> Self {
-        let extremes = columns.iter().map(|_| OnceLock::new()).collect();
-        let bitmaps = columns.iter().map(|_| OnceLock::new()).collect();
-        Self { columns, runs, stamp: super::next_stamp(), extremes, bitmaps }
+    /// On the heap, and of no cells.
+    pub fn of_columns(columns: Vec<ArrayRef>) -> Self {
+        Self {
+            runs: Runs::default(),
+            extents: Extents::default(),
+            capacity: SEGMENT_ROWS,
+            stamp: super::next_stamp(),
+            extremes: columns.iter().map(|_| OnceLock::new()).collect(),
+            bitmaps: columns.iter().map(|_| OnceLock::new()).collect(),
+            checksums: Box::default(),
+            columns,
+        }
     }
 
+    pub(super) fn set_storage(&mut self, runs: Runs, extents: Extents, placement: &Placement) {
+        self.checksums = (0..=self.columns.len()).map(|_| OnceLock::new()).collect();
+        (self.runs, self.extents, self.capacity) =
+            (runs, extents, placement.capacity(&self.widths().0));
+    }
+
+    /// For a column that is about to be read.
+    pub fn column(&self, id: usize) -> &ArrayRef {
+        self.touch(id);
+        &self.columns[id]
+    }
+
+    pub fn columns(&self) -> &[ArrayRef] {
+        &self.columns
+    }
+
+    /// Whoever reads them calls [`Self::touch`] then.
+    pub fn vectors(&self, id: usize) -> Option<Vectors<'_>> {
+        Vectors::new(&self.columns[id])
+    }
+
+    pub fn touch(&self, id: usize) {
+        if Extent::any_is_cold() {
+            self.extent(id).into_iter().for_each(Extent::touch);
+        }
+    }
+
+    pub fn is_cold(&self, id: usize) -> bool {
+        Extent::any_is_cold() && self.extent(id).is_some_and(Extent::is_cold)
+    }
+
+    /// What holds a column, unless the heap does.
+    pub fn extent(&self, id: usize) -> Option<&Extent> {
+        self.extents.vectors.get(id)?.as_deref().or(self.extents.scalars.as_deref())
+    }
+
+    pub fn node(&self) -> Option<usize> {
+        self.extents.all().next()?.node()
+    }
+
+    /// Of a column's vectors, or with `None` of the scalars. `compute` is called only once.
+    pub fn checksum(&self, column: Option<usize>, compute: impl FnOnce() -> u64) -> u64 {
+        *self.checksums[column.unwrap_or(self.columns.len())].get_or_init(compute)
+    }
+
+    /// A cold column gets none, as they would have to stay in RAM.
     pub fn bitmaps(&self, column: usize) -> &Bitmaps {
-        self.bitmaps[column].get_or_init(|| Box::new(Bitmaps::of(&self.columns[column])))
+        match self.bitmaps[column].get() {
+            Some(bitmaps) => bitmaps,
+            None if self.is_cold(column) => &Bitmaps::TooMany,
+            None => {
+                self.bitmaps[column].get_or_init(|| Box::new(Bitmaps::of(&self.columns[column])))
+            }
+        }
     }
 
     /// Nothing until they are made.
@@ -57,7 +114,7 @@ impl Segment {
     /// The least and the greatest value of a column of whole numbers, dates or timestamps.
     pub fn extremes(&self, column: usize) -> Extremes {
         *self.extremes[column].get_or_init(|| {
-            let array = &self.columns[column];
+            let array = self.column(column);
             let values = Int64Array::new(wholes(array)?, array.nulls().cloned());
             min(&values).zip(max(&values))
         })
@@ -65,18 +122,23 @@ impl Segment {
 
     /// Whether compaction may yet merge it with its neighbours.
     pub fn is_small(&self) -> bool {
-        is_small(self.rows(), self.widths().capacity())
+        is_small(self.rows(), self.capacity)
     }
 
     pub fn rows(&self) -> usize {
         self.columns[0].len()
     }
 
+    pub(super) fn runs(&self) -> &Runs {
+        self.extents.scalars.iter().for_each(|extent| extent.touch());
+        &self.runs
+    }
+
     /// Each row's cell, and its ordinal there.
     pub fn origins(&self) -> impl Iterator<Item = (RowKey, u32)> {
-        self.runs
+        self.runs()
             .iter()
-            .flat_map(|run| (0..run.rows).map(|row| (run.cell, run.first_ordinal + row)))
+            .flat_map(|run| (0..run.rows).map(move |row| (run.cell, run.first_ordinal + row)))
     }
 
     pub fn widths(&self) -> Widths {
@@ -87,7 +149,12 @@ impl Segment {
     pub fn bytes(&self) -> usize {
         let value_bytes = |id| self.vector_bytes(id).max(size_of::<u64>());
         let row_bytes: usize = (0..self.columns.len()).map(value_bytes).sum();
-        self.rows() * row_bytes + size_of_val(&self.runs[..])
+        self.rows() * row_bytes + self.runs.0.len()
+    }
+
+    pub fn column_bytes(&self, id: usize) -> usize {
+        let column = if self.vector_bytes(id) > 0 { &self.columns[id] } else { self.column(id) };
+        column.to_data().get_slice_memory_size().unwrap_or(0)
     }
 
     /// What one row's vector takes in this column; 0 if it holds none.
@@ -106,25 +173,14 @@ impl Segment {
 pub(crate) struct Widths(pub Vec<usize>);
 
 impl Widths {
-    /// Takes in `other` if `rows` rows of the two kinds can share a segment, and says whether so.
-    pub fn admit(&mut self, other: &[usize], rows: usize) -> bool {
-        let pairs = || self.0.iter().zip(other);
-        let agree = pairs().all(|(&a, &b)| a == b || a == 0 || b == 0);
-        let fits = agree && rows <= capacity(pairs().map(|(&a, &b)| a.max(b)).sum());
-        if fits {
-            self.0.iter_mut().zip(other).for_each(|(a, &b)| *a = b.max(*a));
-        }
-        fits
+    /// Whether rows of the two kinds can share a segment.
+    pub fn agree(&self, other: &[usize]) -> bool {
+        self.0.iter().zip(other).all(|(&a, &b)| a == b || a == 0 || b == 0)
     }
 
-    /// The most rows that a segment of these widths holds.
-    pub fn capacity(&self) -> usize {
-        capacity(self.0.iter().sum())
+    pub fn take_in(&mut self, other: &[usize]) {
+        self.0.iter_mut().zip(other).for_each(|(a, &b)| *a = b.max(*a));
     }
-}
-
-fn capacity(row_bytes: usize) -> usize {
-    (SEGMENT_VECTOR_BYTES / row_bytes.max(1)).clamp(1, SEGMENT_ROWS)
 }
 
 pub(super) fn is_small(rows: usize, capacity: usize) -> bool {

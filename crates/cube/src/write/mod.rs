@@ -99,7 +99,7 @@ struct Load<'a> {
 impl Cube {
     pub fn target(&self, name: &str) -> Result<Target> {
         let catalog = self.catalog()?;
-        let outline = catalog.outline();
+        let outline = catalog.outline(&self.home);
         let existing =
             outline.tables.contains_key(name).then(|| outline.loaded_info(name).cloned());
         Ok(Target { id: catalog.table_id(name), existing: existing.transpose()? })

@@ -77,7 +77,7 @@ impl Replacement {
     /// What must go from the table at `info`.
     pub fn removal(&mut self, cube: &Cube, info: &TableInfo, keys: &Keys) -> Result<Removal> {
         let table = cube.held(info)?.map_or_else(|| self.read(cube, info), Ok)?;
-        let scan = Scan::new(&table, &self.conditions)?;
+        let scan = Scan::new(&table, &self.conditions, [])?;
         let mut matched = HashMap::new();
         for index in 0..scan.segments() {
             let selection = scan.select(index)?;
@@ -86,16 +86,12 @@ impl Replacement {
 
         let mut removal = Removal::default();
         let keyed = !info.schema.key.is_empty();
-        for (slice, segments) in &table.slices {
+        for (slice, segments) in scan.keys.iter().zip(&scan.slices) {
             // For each cell of rows with no key: the ordinals that stay, and whether any goes.
             let mut cells: BTreeMap<RowKey, (RoaringBitmap, bool)> = BTreeMap::new();
             let (before, mut cleared) = (removal.rows, true);
             for part in segments.iter() {
-                let Some(matched) = matched.get(&Arc::as_ptr(&part.segment)) else {
-                    cleared = false;
-                    continue;
-                };
-                let mut matched = matched.values().iter().peekable();
+                let mut matched = matched[&Arc::as_ptr(&part.segment)].values().iter().peekable();
                 let origins = part.segment.origins().zip(0..).zip(&part.live);
                 for (((cell, ordinal), row), _) in origins.filter(|&(_, live)| live) {
                     let goes = matched.next_if_eq(&&row).is_some();
@@ -133,8 +129,10 @@ impl Replacement {
         let wanted = |change: &TableChange| change.slices.iter().any(|slice| reached[slice]);
         let changes: Vec<_> = changes.into_iter().filter(wanted).collect();
         let reads = |id| self.conditions.iter().any(|expr| expr.columns().contains(&id));
-        let stored = self.stored.get_or_insert_with(|| Follower::new(&info.schema, reads));
-        stored.advance(cube.store(), info, &changes)
+        let stored = self.stored.get_or_insert_with(|| {
+            cube.follower(&info.schema, &Default::default()).with_vectors(reads)
+        });
+        stored.reach(info, &changes, &Default::default())
     }
 }
 

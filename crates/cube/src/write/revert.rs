@@ -4,7 +4,6 @@
 //! that is as the load left it goes back. One that has changed since is a conflict.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
 
 use cellcube_store::{
     AddedId, Commit, Counts, Loaded, NewCell, RowKey, Settlement, Store, TableChange, Version,
@@ -14,10 +13,11 @@ use roaring::RoaringBitmap;
 use super::Receipt;
 use super::replace::kept_cell;
 use crate::catalog::{Shapes, SliceKey, TableInfo, shape_cell};
+use crate::checkpoint::Checked;
 use crate::codec::{KEPT_COLUMN, ROW_COLUMN, ROWS_COLUMN, decode_batch, decode_kept};
 use crate::codec::{slice_of_batch, slice_of_row, split_row};
 use crate::cube::Cube;
-use crate::table::{Follower, LiveSegment, Table};
+use crate::table::{LiveSegment, Open};
 use crate::{CubeError, Result};
 
 #[derive(Clone, Debug)]
@@ -212,15 +212,21 @@ impl<'a> Revert<'a> {
         Ok(self.store.loaded(ROWS_COLUMN, &cells, self.version)?.iter().any(Option::is_none))
     }
 
-    /// At least the load's slices, without their vectors.
-    fn rows(&self, info: &TableInfo) -> Result<Arc<Table>> {
-        if let Some(table) = self.cube.held(info)? {
-            return Ok(table);
-        }
-        let slices = BTreeSet::from_iter(&self.change.slices);
-        let mut changes = self.cube.changes(info, AddedId(0))?;
-        changes.retain(|change| change.slices.iter().any(|slice| slices.contains(slice)));
-        Follower::new(&info.schema, |_| false).advance(self.store, info, &changes)
+    /// The load's slices, perhaps without their vectors.
+    fn rows(&self, info: &TableInfo) -> Result<Slices> {
+        let slices = BTreeSet::from_iter(self.change.slices.iter().cloned());
+        let read = || {
+            let follower =
+                self.cube.follower(&info.schema, &Default::default()).with_vectors(|_| false);
+            follower.only(slices.clone()).reach(
+                info,
+                &self.cube.changes(info, AddedId(0))?,
+                &Version::default(),
+            )
+        };
+        let table = self.cube.held(info)?.map_or_else(read, Ok)?;
+        let keys = Vec::from_iter(slices.iter().filter(|key| table.slices.contains_key(*key)));
+        Ok(keys.iter().copied().cloned().zip(table.open(&keys, Checked::Scalars)?).collect())
     }
 
     fn plan_row(&self, plan: &mut Plan, key: RowKey, states: [Option<Loaded>; 3]) -> Result<()> {
@@ -328,16 +334,13 @@ impl<'a> Revert<'a> {
     }
 }
 
+type Slices = HashMap<SliceKey, Open>;
+
 fn origins<'a>(
-    table: &'a Table,
-    slice: &SliceKey,
+    slices: &'a Slices,
+    key: &SliceKey,
 ) -> impl Iterator<Item = (RowKey, u32)> + use<'a> {
-    table
-        .slices
-        .get(slice)
-        .into_iter()
-        .flat_map(|parts| parts.iter())
-        .flat_map(LiveSegment::origins)
+    slices.get(key).into_iter().flat_map(|open| open.parts.iter()).flat_map(LiveSegment::origins)
 }
 
 /// `None` if vectors of the two kinds cannot share a slice as they are.

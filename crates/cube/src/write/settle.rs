@@ -49,7 +49,7 @@ impl<'a> Settler<'a> {
         }
         let current = catalog.tables.get(&load.schema.name).cloned();
         if current.as_ref().is_some_and(|table| table.declared.is_some()) {
-            catalog.outline().loaded_info(&load.schema.name)?;
+            catalog.outline(&load.cube.home).loaded_info(&load.schema.name)?;
         }
         let last_commit = current.as_ref().map(|table| table.last_commit);
         if self.prepared.as_ref().is_some_and(|(seen, _)| *seen == last_commit) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::http::{HeaderValue, header};
 use axum::response::IntoResponse;
+use cellcube_cube::memory::Reservation;
 use cellcube_query::{Engine, Options, Question};
 use futures::TryStreamExt;
 use tokio::task::JoinSet;
@@ -54,7 +55,8 @@ async fn answer(
 ) -> Reply {
     let mut answer = engine.answer(question, options).await?;
     let unwritable = |error: io::Error| Problem::bad_request(error.to_string());
-    let (mut body, about) = (Bounded(Vec::new()), &answer.about);
+    let (mut body, about) =
+        (Bounded(Vec::new(), engine.cube().memory().reservation()), &answer.about);
     let mut encoder = format.encoder(&mut body, &answer.schema, about).map_err(unwritable)?;
     while let Some(batch) = answer.batches.try_next().await? {
         let mut write = || encoder.write(&batch).map_err(unwritable);
@@ -84,7 +86,7 @@ async fn answer(
     Ok(response)
 }
 
-struct Bounded(Vec<u8>);
+struct Bounded(Vec<u8>, Reservation);
 
 impl Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -94,6 +96,8 @@ impl Write for Bounded {
                 MAX_ANSWER_BYTES >> 20
             )));
         }
+        // While it grows it is there twice.
+        self.1.reach(2 * (self.0.len() + bytes.len())).map_err(io::Error::other)?;
         self.0.write(bytes)
     }
 

@@ -73,8 +73,9 @@ impl Server {
 
     /// Serves until the future is dropped. A write is on disk before it is answered, so stopping at
     /// any moment loses nothing.
-    pub async fn run(self) -> io::Result<()> {
-        let (_running, signals) = background::start(&self.engine);
+    pub async fn run(self, checkpoint_every: Duration) -> io::Result<()> {
+        let (_running, signals) =
+            background::start(&self.engine, self.address()?, checkpoint_every);
         let router = routes().with_state(App {
             engine: self.engine,
             signals: Arc::new(signals),
@@ -157,6 +158,9 @@ impl App {
 
 async fn ready(State(app): State<App>) -> Result<&'static str, Problem> {
     let unready = app.signals.unready.borrow().clone();
+    let is_warm = app.signals.is_warm.load(std::sync::atomic::Ordering::Relaxed);
+    let unready =
+        unready.or((!is_warm).then(|| "the hot slices are being brought into memory".to_owned()));
     unready.map_or(Ok("ready\n"), |why| Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why)))
 }
 

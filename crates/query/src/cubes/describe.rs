@@ -12,7 +12,6 @@ use super::{Resolved, Result, names, spec_of};
 use crate::engine::Engine;
 use crate::error::QueryError;
 use crate::functions::vector_element;
-use crate::session;
 use crate::types::type_name;
 
 /// A cube, as `GET /v1/cubes` gives it.
@@ -75,7 +74,7 @@ impl Engine {
         snapshot: &Snapshot,
         named: Option<&str>,
     ) -> std::result::Result<Vec<CubeInfo>, QueryError> {
-        let hollow = Arc::new(session::hollow(snapshot));
+        let hollow = Arc::new(snapshot.hollow());
         let describe = |name: &str| {
             let (spec, name) = (spec_of(snapshot, name)?, name.trim().to_lowercase());
             let mut info = outline(&name, &spec);

@@ -33,8 +33,10 @@ pub(crate) fn facets(
     let (conditions, dressing) = cube.rows_wanted(&query.filter, &[])?;
     let typed = |level: &Level| Ok((cube.compile(level.expr.clone())?, level.data_type.clone()));
     let attributes = levels.iter().map(typed).collect::<Result<Vec<_>>>()?;
-    let found =
-        cellcube_cube::scan::facets(&cube.start_scan(conditions.into_iter())?, &attributes)?;
+    let found = cellcube_cube::scan::facets(
+        &cube.start_scan(conditions.into_iter(), &attributes)?,
+        &attributes,
+    )?;
     let batch = table(&levels, &found, query.limit.unwrap_or(usize::MAX))?;
     let warnings = [dressing.about.warnings.clone(), snapshot.warnings()].concat();
     let about = About { version: snapshot.version.to_string(), warnings, ..dressing.about };

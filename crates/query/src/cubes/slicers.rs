@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use arrow::array::{Array, ArrayRef, BooleanArray, Scalar};
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{SortOptions, and, filter, sort_to_indices};
+use arrow::datatypes::DataType;
 use arrow::util::display::array_value_to_string;
 use cellcube_cube::model::SlicerSpec;
 use cellcube_cube::scan::{Scan, facets};
@@ -149,17 +150,23 @@ impl Resolved<'_> {
 
     fn values_in_rows(&self, id: usize, chosen: &[(usize, ScalarValue)]) -> Result<ArrayRef> {
         let column = &self.table.info.schema.columns[id];
-        let attribute = (self.compile(ident(&column.name))?, column.kind.arrow());
-        let found = facets(&self.start_scan(self.equalities(chosen))?, &[attribute])?.pop();
+        let attribute = [(self.compile(ident(&column.name))?, column.kind.arrow())];
+        let found =
+            facets(&self.start_scan(self.equalities(chosen), &attribute)?, &attribute)?.pop();
         Ok(found.map_or_else(
             || arrow::array::new_empty_array(&column.kind.arrow()),
             |facet| facet.values,
         ))
     }
 
-    pub(super) fn start_scan(&self, conditions: impl Iterator<Item = Expr>) -> Result<Scan> {
+    pub(super) fn start_scan(
+        &self,
+        conditions: impl Iterator<Item = Expr>,
+        attributes: &[(cellcube_cube::scan::Expr, DataType)],
+    ) -> Result<Scan> {
+        let columns = attributes.iter().flat_map(|(expr, _)| expr.columns());
         let conditions = conditions.map(|condition| self.compile(condition));
-        Ok(Scan::new(self.table, &conditions.collect::<Result<Vec<_>>>()?)?)
+        Ok(Scan::new(self.table, &conditions.collect::<Result<Vec<_>>>()?, columns.copied())?)
     }
 
     pub(super) fn compile(&self, expr: Expr) -> Result<cellcube_cube::scan::Expr> {

@@ -2,6 +2,7 @@
 
 mod cube;
 mod field;
+mod memory;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::{Range, RangeInclusive};
@@ -18,7 +19,6 @@ use toml::{Spanned, Value};
 
 use crate::engine::Engine;
 use crate::error::QueryError;
-use crate::session;
 
 pub const MAX_MODEL_BYTES: usize = 1 << 20;
 const MAX_FIELDS: usize = 2000;
@@ -42,6 +42,7 @@ struct File {
     indexes: BTreeMap<Text, IndexEntry>,
     triggers: BTreeMap<Text, TriggerEntry>,
     cubes: BTreeMap<Text, cube::CubeEntry>,
+    memory: memory::MemoryEntry,
 }
 
 #[derive(Deserialize)]
@@ -129,11 +130,12 @@ impl Compiler<'_> {
         self.model.tables = named(&file.tables, |name, entry| table(name, entry).map(Arc::new))?;
         self.model.indexes = named(&file.indexes, |name, entry| self.index(name, entry))?;
         self.model.triggers = named(&file.triggers, |name, entry| self.trigger(name, entry))?;
-        let store = Arc::new(session::hollow(&self.model.preview(self.store)));
+        let store = Arc::new(self.model.preview(self.store).hollow());
         let cube = |name: &Text, entry: &_| {
             cube::compile(&self.engine.state, &store, name, entry, &mut self.warnings)
         };
         self.model.cubes = named(&file.cubes, cube)?;
+        self.model.memory = memory::compile(&file.memory, &store, &mut self.warnings)?;
         Ok(())
     }
 

@@ -108,8 +108,13 @@ impl CubeAggregate {
         let (context, table) = (&self.scan.context, &self.scan.table);
         if let Some(detour) = &self.detour {
             let (rollup, route) = (&detour.via.rollup, detour.route().map_err(in_expression)?);
-            if rollup.groups_for(table).is_none() && context.builds_rollups {
-                rollup.build(table, context.snapshot.past);
+            if context.builds_rollups {
+                // A rollup takes in the slices that are open.
+                self.scan.start_whole().map_err(in_expression)?;
+                if rollup.groups_for(table).is_none() {
+                    rollup.build(table, context.snapshot.past);
+                }
+                rollup.follow(table);
             }
             if let Some(answer) = rollup.answer(table, &route, self.finished) {
                 return answer;

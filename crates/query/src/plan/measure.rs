@@ -171,6 +171,10 @@ impl Accumulator for Running {
         self.states.merge_batch(states, groups, count).map_err(in_expression)
     }
 
+    fn bytes(&self) -> usize {
+        self.states.size()
+    }
+
     fn states(mut self: Box<Self>) -> Result<Vec<ArrayRef>, CubeError> {
         self.states.state(EmitTo::All).map_err(in_expression)
     }

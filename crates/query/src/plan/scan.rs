@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::concat_batches;
@@ -15,6 +16,7 @@ use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::{Column, LambdaExpr};
 use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -22,10 +24,13 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use super::expr::{Physical, TableExpr, replace_columns};
 use super::{blocking, listed, one_partition};
 use crate::context::Context;
-use crate::error::external;
+use crate::error::{external, in_expression};
 
 /// Writing one expression into another can double its size at each level, so it stops here.
 const MAX_INLINED_NODES: usize = 2_000;
+/// Some of DataFusion's steps, such as windows, keep rows without reserving memory for them. A scan
+/// that has given more than this stops when the process is over its budget.
+const UNWATCHED_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct CubeScan {
@@ -123,8 +128,19 @@ impl CubeScan {
 
     /// Call it only while the plan runs: a condition may wait for a subquery's result.
     pub(super) fn start(&self) -> Result<Scan> {
+        self.start_reading(
+            self.outputs.iter().flat_map(collect_columns).map(|column| column.index()),
+        )
+    }
+
+    /// One from which any column may be read.
+    pub(super) fn start_whole(&self) -> Result<Scan> {
+        self.start_reading(0..self.table_schema.fields().len())
+    }
+
+    fn start_reading(&self, columns: impl Iterator<Item = usize>) -> Result<Scan> {
         let conditions = self.conditions.iter().map(|condition| self.compile(condition));
-        Scan::new(&self.table, &conditions.collect::<Result<Vec<_>>>()?).map_err(external)
+        Scan::new(&self.table, &conditions.collect::<Result<Vec<_>>>()?, columns).map_err(external)
     }
 
     /// The table and the conditions, for `EXPLAIN`.
@@ -184,14 +200,27 @@ impl ExecutionPlan for CubeScan {
         let this = self.clone();
         let segments = async move {
             let outputs = this.outputs.iter().map(|output| this.compile(output));
-            let shared =
-                Arc::new((this.start()?, outputs.collect::<Result<Vec<_>>>()?, this.schema()));
-            let jobs = stream::iter(0..shared.0.segments()).map(move |index| {
-                let shared = shared.clone();
-                blocking(move || batches(&shared.0.select(index)?, &shared.1, &shared.2))
-            });
+            let (outputs, schema) = (outputs.collect::<Result<Vec<_>>>()?, this.schema());
+            let memory = this.table.memory().clone();
             // More jobs than cores, so that none waits while the first in line finishes.
-            let ahead = 2 * std::thread::available_parallelism().map_or(1, usize::from);
+            let ahead = memory.jobs();
+            let scan = match this.table.is_open() {
+                true => this.start()?,
+                false => blocking(move || this.start().map_err(in_expression)).await?,
+            };
+            let shared = Arc::new((scan, outputs, schema, AtomicUsize::new(0)));
+            let jobs = stream::iter(0..shared.0.segments()).map(move |index| {
+                let (shared, memory) = (shared.clone(), memory.clone());
+                blocking(move || {
+                    let (scan, outputs, schema, given) = &*shared;
+                    let batches = batches(&scan.select(index)?, outputs, schema)?;
+                    let bytes = batches.iter().map(RecordBatch::get_array_memory_size).sum();
+                    if given.fetch_add(bytes, Ordering::Relaxed) > UNWATCHED_BYTES {
+                        memory.check()?;
+                    }
+                    Ok(batches)
+                })
+            });
             Ok(jobs.buffered(ahead).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten())
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), segments.try_flatten_stream())))

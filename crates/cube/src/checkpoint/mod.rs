@@ -1,0 +1,108 @@
+//! Checkpoints: the catalog and each table, as files from which a process can start.
+//!
+//! Invariant: a checkpoint is only ever a short cut. No byte of one is used before it has matched
+//! its checksum, and whatever fails is read from the log. So nothing here waits for the disk.
+//!
+//! ```text
+//! checkpoints/catalog
+//! checkpoints/TABLE_ID/manifest     the slices, their segments, and where their extents are
+//! checkpoints/TABLE_ID/NAME.pack    extents; never changed, and deleted when no longer named
+//! ```
+
+mod file;
+mod manifest;
+mod schedule;
+mod slice;
+mod writer;
+
+use std::fs;
+use std::path::PathBuf;
+
+pub(crate) use manifest::Manifest;
+pub use schedule::{Due, Written};
+pub(crate) use schedule::{LARGE_BYTES, Unsaved};
+pub(crate) use slice::{Checked, SavedSlice};
+use uuid::Uuid;
+
+use crate::catalog::Catalog;
+use crate::home::Home;
+use crate::schema::TableSchema;
+
+const FOLDER: &str = "checkpoints";
+const CATALOG: &str = "catalog";
+const MANIFEST: &str = "manifest";
+
+/// Why a file of a checkpoint cannot be used or written.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct Fault {
+    path: PathBuf,
+    cause: std::io::Error,
+}
+
+impl Home {
+    fn checkpoints(&self) -> PathBuf {
+        self.store.folder().join(FOLDER)
+    }
+
+    fn folder_of(&self, table: Uuid) -> PathBuf {
+        self.checkpoints().join(table.simple().to_string())
+    }
+
+    pub(crate) fn saved_catalog(&self) -> Option<Catalog> {
+        let found = file::read::<Catalog>(&self.store, &self.checkpoints().join(CATALOG));
+        found
+            .inspect_err(|fault| {
+                self.reject("the catalog", fault);
+                self.damaged.lock().insert(String::new());
+            })
+            .ok()?
+            .map(Catalog::restored)
+    }
+
+    /// `None` unless there is a sound one, in these types.
+    pub(crate) fn manifest(&self, schema: &TableSchema) -> Option<Manifest> {
+        let found = Manifest::read(&self.store, &self.folder_of(schema.id));
+        let found = found.inspect_err(|fault| {
+            self.reject(&format!("`{}`", schema.name), fault);
+            self.damaged.lock().insert(schema.name.clone());
+        });
+        found.ok()?.filter(|own| {
+            own.info.schema.id == schema.id && own.info.schema.kinds() == schema.kinds()
+        })
+    }
+
+    /// For a pack that has failed. One that a later checkpoint has cleared away is no cause for alarm.
+    pub(crate) fn discard(&self, schema: &TableSchema, fault: &Fault) {
+        if self.manifest(schema).is_some_and(|latest| latest.packs().contains(&fault.path)) {
+            self.reject(&format!("`{}`", schema.name), fault);
+        }
+        self.damaged.lock().insert(schema.name.clone());
+    }
+
+    /// Unless a warning has said why there is none.
+    pub(crate) fn warn_of_none(&self, table: &str) {
+        if !self.damaged.lock().contains(table) {
+            self.warn(format!("`{table}` has no checkpoint, and is rebuilt from the log"));
+        }
+    }
+
+    fn reject(&self, what: &str, fault: &Fault) {
+        self.warn(format!(
+            "the checkpoint of {what} cannot be used, and is rebuilt from the log: {fault}"
+        ));
+        if fault.cause.kind() == std::io::ErrorKind::InvalidData {
+            let _ = fs::remove_file(&fault.path);
+        }
+    }
+}
+
+impl Fault {
+    fn at(path: &std::path::Path) -> impl Fn(std::io::Error) -> Self {
+        |cause| Self { path: path.to_owned(), cause }
+    }
+}
+
+fn invalid(why: impl ToString) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidData, why.to_string())
+}
