@@ -39,6 +39,8 @@ LARGE_LOAD_ROWS = 6000
 LARGE_PAD_BYTES = 6000
 
 SECRET = {"KILLS_SECRET": "known to this test alone"}
+# So that kills fall within checkpoints, compactions and swapping.
+BUSY = ("--checkpoint-every", "0", "--garbage-factor", "0.01", "--memory", "400MiB")
 MODEL = """
 [indexes.by_driver]
 column = "BASE"
@@ -62,15 +64,15 @@ def test_kills_lose_no_write_show_no_half_load_and_skip_no_trigger(tmp_path):
         create_store(store, ledger, url)
         for number in range(KILLS):
             print(f"kill {number + 1} of {KILLS}, seed {SEED}")
-            with closing(Server(store, SECRET)) as server:
+            with closing(Server(store, SECRET, *BUSY)) as server:
                 check_and_retry(server, ledger)
                 Round(number, store, ledger).run(server, rng)
             if number % 5 == 3:  # Once more, while it starts and recovers.
-                with closing(Server(store, SECRET)) as server:
+                with closing(Server(store, SECRET, *BUSY)) as server:
                     time.sleep(rng.uniform(0, 0.05))
                     server.kill()
 
-        with closing(Server(store, SECRET)) as server, closing(server.connect()) as client:
+        with closing(Server(store, SECRET, *BUSY)) as server, closing(server.connect()) as client:
             check_and_retry(server, ledger)
             ledger.check_everything(client)
             wait_until(lambda: trigger(client)["lag"] == 0, "the trigger to catch up")

@@ -21,8 +21,6 @@ use crate::table::{Open, Slice, Table};
 /// In reads.
 const LATEST_HEAD_START: f64 = 20.0;
 const HOT_HEAD_START: f64 = 3.0;
-/// A cold slice that a checkpoint has is closed when it has not been used for this long.
-const CLOSE_AFTER: Duration = Duration::from_secs(30);
 const OPENED_TOGETHER_BYTES: usize = 256 << 20;
 
 struct Candidate<'a> {
@@ -37,8 +35,9 @@ struct Candidate<'a> {
 }
 
 impl Cube {
-    /// Takes a step towards having the right slices in RAM, and says whether another is due.
-    pub fn balance(&self) -> Result<bool> {
+    /// Takes a step towards having the right slices in RAM, and says whether another is due. A cold
+    /// slice that a checkpoint has is closed once it has been idle for `close_after`.
+    pub fn balance(&self, close_after: Duration) -> Result<bool> {
         let (model, tables) = (self.model()?, self.recent.lock().current());
         let mut candidates = Vec::new();
         tables.iter().try_for_each(|table| list(table, &model, &mut candidates))?;
@@ -98,7 +97,7 @@ impl Cube {
         }
         for table in &tables {
             let is_idle =
-                |slice: &Slice| slice.heat.is_cold() && slice.heat.is_idle_for(CLOSE_AFTER);
+                |slice: &Slice| slice.heat.is_cold() && slice.heat.is_idle_for(close_after);
             let idle = Vec::from_iter(
                 table
                     .slices

@@ -25,6 +25,7 @@ const TABLES_INTERVAL: Duration = Duration::from_millis(2);
 const COMPACTION_INTERVAL: Duration = Duration::from_millis(50);
 const BUDGET_INTERVAL: Duration = Duration::from_millis(20);
 const BALANCE_INTERVAL: Duration = Duration::from_millis(100);
+const CLOSE_AFTER: Duration = Duration::from_secs(30);
 const CHECKPOINTS_INTERVAL: Duration = Duration::from_millis(500);
 /// A checkpoint that has failed may have written gigabytes first.
 const AFTER_FAILED_CHECKPOINT: Duration = Duration::from_secs(60);
@@ -96,7 +97,9 @@ pub(crate) fn start(
         announced = announced.take().or_else(|| presence::announce(cube.store().folder(), address));
         let failure = cube.checkpoint_due(Due::After(checkpoint_every)).err();
         complaints.note("checkpoints", failure.as_ref());
-        Ok(failure.map_or(CHECKPOINTS_INTERVAL, |_| AFTER_FAILED_CHECKPOINT))
+        Ok(failure.map_or(checkpoint_every.clamp(BUDGET_INTERVAL, CHECKPOINTS_INTERVAL), |_| {
+            AFTER_FAILED_CHECKPOINT
+        }))
     });
 
     running.repeat(cube, "indexing", |cube| {
@@ -141,7 +144,7 @@ impl Running {
             }
             if cleared.elapsed() >= Duration::from_secs(1) {
                 cleared = Instant::now();
-                cube.memory().drop_spares();
+                cube.memory().trim();
             }
             Ok(cube.memory().settle().map(|()| BUDGET_INTERVAL)?)
         });
@@ -150,7 +153,7 @@ impl Running {
         let warmed = is_warm.clone();
         self.repeat(engine.cube(), "hot and cold", move |cube| {
             let (start, was_read) = (Instant::now(), unready.borrow().is_none());
-            let is_due = cube.balance();
+            let is_due = cube.balance(CLOSE_AFTER);
             warmed.fetch_or(was_read && !matches!(is_due, Ok(true)), Ordering::Relaxed);
             if is_due? {
                 return Ok(Duration::ZERO);

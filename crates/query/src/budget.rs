@@ -10,6 +10,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arrow::array::{Array, ArrayRef, AsArray};
 use bytes::Bytes;
 use cellcube_cube::memory::{Memory, MemoryError, Reservation};
 use datafusion::common::{DataFusionError, Result};
@@ -37,6 +38,15 @@ pub(crate) fn environment(memory: &Arc<Memory>) -> Arc<RuntimeEnv> {
     let builder =
         RuntimeEnvBuilder::new().with_disk_manager_builder(files).with_memory_pool(Arc::new(pool));
     builder.build_arc().expect("it has nothing to open")
+}
+
+/// What a copy of these rows would take. Their buffers may hold many more.
+pub(crate) fn bytes_of(rows: &ArrayRef) -> usize {
+    let Some(lists) = rows.as_list_opt::<i32>() else {
+        return rows.to_data().get_slice_memory_size().unwrap_or(rows.get_buffer_memory_size());
+    };
+    let [start, end] = [0, lists.len()].map(|at| lists.value_offsets()[at] as usize);
+    4 * lists.len() + bytes_of(&lists.values().slice(start, end - start))
 }
 
 #[derive(Debug)]

@@ -18,7 +18,7 @@ use datafusion::prelude::SessionConfig;
 
 use crate::context::Context;
 use crate::guards::{DatesAreNotNumbers, DistinctIsHeeded};
-use crate::plan::{IntoCube, Physical};
+use crate::plan::{HoldWindows, IntoCube, Physical};
 use crate::{aggregates, budget, catalog, functions};
 
 /// DataFusion counts a batch in rows. With long vectors it is given fewer, to hold about this many
@@ -40,6 +40,7 @@ pub(crate) fn new(into_cube: bool, memory: &Arc<Memory>) -> SessionState {
     let mut logical_rules = Optimizer::new().rules;
     logical_rules.retain(|rule| rule.name() != "single_distinct_aggregation_to_group_by");
     let mut physical_rules = PhysicalOptimizer::new().rules;
+    physical_rules.push(Arc::new(HoldWindows));
     if into_cube {
         physical_rules.insert(0, Arc::new(IntoCube));
     }
@@ -55,7 +56,7 @@ pub(crate) fn new(into_cube: bool, memory: &Arc<Memory>) -> SessionState {
     for guard in [Arc::new(DatesAreNotNumbers) as _, Arc::new(DistinctIsHeeded) as _] {
         state.register_function_rewrite(guard).expect("a session takes any rewrite");
     }
-    for function in functions::all(&state) {
+    for function in functions::all(&state, memory) {
         state.register_udf(Arc::new(function)).expect("a session takes any function");
     }
     for aggregate in aggregates::all(&state) {

@@ -1,4 +1,4 @@
-//! All the `unsafe` code there is: mapped memory, two calls to the scheduler, and a prefetch hint.
+//! All the `unsafe` code there is: mapped memory, trimming the heap, pinning a thread, and a prefetch hint.
 //!
 //! Invariant: a byte that [`Region::bytes`] has shown keeps its address and its value until the
 //! region is dropped, though what lies behind it may change between RAM and a file.
@@ -260,6 +260,17 @@ fn replaced(result: *mut libc::c_void) {
     }
 }
 
+/// Has the allocators give back what has been freed. Left alone, an idle one keeps it for good.
+pub(crate) fn trim_heap() {
+    // SAFETY: it takes no pointer, and leaves what is allocated alone.
+    unsafe { libmimalloc_sys::mi_collect(true) };
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: likewise.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// Lets this thread run on these processors alone, if the system agrees.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(crate) fn pin(cpus: &[usize]) {
@@ -277,17 +288,6 @@ pub(crate) fn pin(cpus: &[usize]) {
             )
         };
     }
-}
-
-/// Makes this thread give way to the others, for good. Elsewhere than on Linux that would be the
-/// whole process, and nothing is done.
-#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub fn give_way(niceness: i32) {
-    #[cfg(target_os = "linux")]
-    // SAFETY: it takes no pointer.
-    unsafe {
-        libc::nice(niceness)
-    };
 }
 
 /// Asks for the cache line at `address`. A loop that reads one row at a time cannot otherwise keep

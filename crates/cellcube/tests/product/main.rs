@@ -1,7 +1,9 @@
 //! The product as its users meet it. One binary, since each one that links DataFusion is slow.
 
 mod bad_input;
+mod budget;
 mod cells;
+mod checkpoints;
 mod client;
 mod command;
 mod crash;
@@ -15,6 +17,7 @@ mod operations;
 mod past;
 mod paths;
 mod reference;
+mod residence;
 mod rollups;
 mod server;
 mod spellings;

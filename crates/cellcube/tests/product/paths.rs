@@ -292,6 +292,9 @@ fn every_path_gives_one_answer() {
         let queries: Vec<_> = queries.into_iter().map(Question::Sql).collect();
         for (number, step) in steps.into_iter().enumerate() {
             take(&session, options.clone(), step);
+            if number % 5 == 2 {
+                session.database.checkpoint().unwrap();
+            }
             let version = session.database.at("now").unwrap().version();
             for query in queries.iter().skip(number % 2).step_by(2) {
                 past.push((query, Some(version.clone()), on_every_path(&session, query, &None)));
@@ -300,6 +303,10 @@ fn every_path_gives_one_answer() {
         check_cube(&session, &condition, &None);
         check_cube(&session, &condition, &past[past.len() / 2].1);
         let restarted = Session::reopened(&session);
+        for query in &queries {
+            let now = |session| sorted(session, query, Options::default(), false);
+            prop_assert_eq!(now(&restarted), now(&session));
+        }
         for (query, at, then) in past.into_iter().step_by(5) {
             prop_assert_eq!(&on_every_path(&session, query, &at), &then);
             prop_assert_eq!(

@@ -1,11 +1,15 @@
 //! Functions and operators on each row's own vectors.
 
 mod arguments;
+mod inflating;
 mod lookup;
 mod operators;
 mod vector;
 
+use std::sync::Arc;
+
 pub(crate) use arguments::{vector_element, vectors_of};
+use cellcube_cube::memory::Memory;
 use cellcube_vector::{End, Statistic, Transform};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ScalarUDF;
@@ -14,7 +18,7 @@ pub(crate) use operators::{Arithmetic, Operators};
 use vector::{Kind, VectorFunction};
 
 /// Those that DataFusion also has take its place, and keep its other names.
-pub(crate) fn all(state: &SessionState) -> Vec<ScalarUDF> {
+pub(crate) fn all(state: &SessionState, memory: &Arc<Memory>) -> Vec<ScalarUDF> {
     use End::{Greatest, Lowest};
     let functions = [
         ("array_sum", Kind::Statistic(Statistic::Sum)),
@@ -43,5 +47,6 @@ pub(crate) fn all(state: &SessionState) -> Vec<ScalarUDF> {
         ("expected_shortfall", Kind::Shortfall),
     ];
     let builtin = |name| state.scalar_functions().get(name).cloned();
-    functions.map(|(name, kind)| VectorFunction::new(name, kind, builtin(name)).into()).into()
+    let own = functions.map(|(name, kind)| VectorFunction::new(name, kind, builtin(name)).into());
+    own.into_iter().chain(inflating::all(state, memory)).collect()
 }

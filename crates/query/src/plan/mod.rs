@@ -3,6 +3,7 @@
 mod aggregate;
 mod detour;
 mod expr;
+mod held;
 mod join;
 pub(crate) mod line;
 mod measure;
@@ -21,6 +22,7 @@ use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{DisplayFormatType, Partitioning, PlanProperties};
 pub(crate) use expr::{Physical, TableExpr};
+pub(crate) use held::HoldWindows;
 pub(crate) use measure::Work;
 pub(crate) use rule::IntoCube;
 pub(crate) use scan::CubeScan;

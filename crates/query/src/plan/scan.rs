@@ -28,8 +28,8 @@ use crate::error::{external, in_expression};
 
 /// Writing one expression into another can double its size at each level, so it stops here.
 const MAX_INLINED_NODES: usize = 2_000;
-/// Some of DataFusion's steps, such as windows, keep rows without reserving memory for them. A scan
-/// that has given more than this stops when the process is over its budget.
+/// Some of DataFusion's steps, such as sliding windows, keep rows without reserving memory for them.
+/// A scan that has given more than this stops when the process is over its budget.
 const UNWATCHED_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug)]

@@ -28,7 +28,7 @@ pub use system::{Resident, format_bytes, parse_bytes};
 use window::Window;
 
 use crate::raw::Region;
-pub use crate::raw::{give_way, page_bytes};
+pub use crate::raw::page_bytes;
 
 /// The program itself takes about a third of this.
 pub const LEAST_BUDGET_BYTES: usize = 192 << 20;
@@ -81,6 +81,8 @@ pub struct Memory {
     reserved_bytes: AtomicUsize,
     /// The regions of blocks that have just gone. Filling one again spares the system clearing it.
     spare: Mutex<Vec<(Region, Option<usize>)>>,
+    /// What the process had in RAM beside blocks when its heap was last trimmed.
+    trimmed_bytes: AtomicUsize,
     swap: Arc<Swap>,
     window: Window,
     /// Held while blocks are chosen and moved out.
@@ -125,6 +127,7 @@ impl Memory {
             mapped_bytes: AtomicUsize::default(),
             reserved_bytes: AtomicUsize::default(),
             spare: Mutex::default(),
+            trimmed_bytes: AtomicUsize::default(),
             window: Window::default(),
             evicting: Mutex::default(),
         })
@@ -164,9 +167,7 @@ impl Memory {
     /// What blocks may take now, beside all else that the process holds or may soon need.
     pub fn room_bytes(&self) -> usize {
         let (budget, reserved) = (self.limits.budget_bytes, self.reserved_bytes.load(Relaxed));
-        let others = self.measure().map_or(0, |now| {
-            CODE_BYTES + now.ram_bytes.saturating_sub(self.ram_bytes.load(Relaxed))
-        });
+        let others = self.heap_bytes().map_or(0, |heap| CODE_BYTES + heap);
         budget.saturating_sub(others + self.window_bytes() + reserved.max(self.standing_bytes()))
     }
 
@@ -174,6 +175,15 @@ impl Memory {
     pub fn settle(&self) -> Result<()> {
         self.sweep();
         self.make_room(0, usize::MAX).map(drop)
+    }
+
+    /// Gives back all memory that is kept only to be used again.
+    pub fn trim(&self) {
+        self.drop_spares();
+        if self.limits.whole_process {
+            crate::raw::trim_heap();
+            self.trimmed_bytes.store(self.heap_bytes().unwrap_or(0), Relaxed);
+        }
     }
 
     /// Gives back the memory that is kept for new blocks.
@@ -221,6 +231,10 @@ impl Memory {
             return Ok(true);
         }
         self.drop_spares();
+        let untrimmed = self.trimmed_bytes.load(Relaxed) + self.standing_bytes() / 2;
+        if below == usize::MAX && self.heap_bytes().is_some_and(|heap| heap > untrimmed) {
+            self.trim();
+        }
         let _turn = self.evicting.lock();
         let mut blocks = self.all_blocks();
         blocks.retain(|block| block.can_cool() && block.rank.load(Relaxed) < below);
@@ -245,6 +259,11 @@ impl Memory {
     /// Kept free, so that ordinary queries and the blocks being filled push nothing out.
     fn standing_bytes(&self) -> usize {
         self.limits.budget_bytes / 12
+    }
+
+    /// What the process has in RAM beside blocks.
+    fn heap_bytes(&self) -> Option<usize> {
+        Some(self.measure()?.ram_bytes.saturating_sub(self.ram_bytes.load(Relaxed)))
     }
 
     fn measure(&self) -> Option<Resident> {

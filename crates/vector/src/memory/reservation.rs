@@ -25,10 +25,15 @@ impl Memory {
     /// process is over its budget with every block moved out.
     pub fn check(&self) -> Result<()> {
         self.settle()?;
-        let is_over = self.measure().is_some_and(|now| {
-            now.ram_bytes + super::CODE_BYTES + self.window_bytes() > self.limits.budget_bytes
-        });
-        if is_over { Err(self.refusal()) } else { Ok(()) }
+        let is_over = || {
+            self.measure().is_some_and(|now| {
+                now.ram_bytes + super::CODE_BYTES + self.window_bytes() > self.limits.budget_bytes
+            })
+        };
+        if is_over() {
+            self.trim();
+        }
+        if is_over() { Err(self.refusal()) } else { Ok(()) }
     }
 
     pub fn refusal(&self) -> MemoryError {
