@@ -22,7 +22,7 @@ impl Database {
     #[doc(hidden)]
     pub fn ask(&self, question: Question, options: Options) -> Result<Answer<'_>, Error> {
         let engine = self.internals().0.clone();
-        let cellcube_query::Answer { schema, about, batches } =
+        let cellcube_query::Answer { schema, about, batches, .. } =
             run(self, async move { engine.answer(question, options).await })??;
         Ok(Answer { database: self, schema, about, batches: Some(batches) })
     }

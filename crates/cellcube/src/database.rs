@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cellcube_cube::{Cube, table_name};
-use cellcube_ingest::{Deletion, Input, LoadOptions, Progress, Report};
+use cellcube_ingest::{Connectors, Deletion, Input, LoadOptions, Progress, Report};
 use cellcube_query::{Engine, Options, Question};
 use cellcube_store::{Counts, Store};
 use tokio::runtime::{Handle, Runtime};
@@ -71,8 +71,16 @@ impl Database {
 
     #[doc(hidden)]
     pub fn of_cube(cube: Cube) -> Result<Self, Error> {
-        let engine = Arc::new(Engine::new(Arc::new(cube)));
+        let engine =
+            Arc::new(Engine::new(Arc::new(cube)).connected(Arc::new(Connectors::default())));
         Ok(Self { engine, runtime: Some(cellcube_query::runtime()?) })
+    }
+
+    /// Records `author` with every later commit that names no other. Only the first call counts.
+    #[must_use]
+    pub fn authored_by(self, author: &str) -> Self {
+        self.cube().store().author.get_or_init(|| author.to_owned());
+        self
     }
 
     /// Loads files as `cellcube load` does, all or nothing, making the table if need be. When it returns,
@@ -111,6 +119,7 @@ impl Database {
             table,
             rows,
             message.map(str::to_owned),
+            None,
         )?))
     }
 

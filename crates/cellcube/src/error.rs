@@ -18,7 +18,7 @@ pub enum Error {
     /// Other work is in the way. Nothing was changed, and the call can be made again.
     #[error("{0}")]
     Conflict(String),
-    /// The store or the machine needs attention.
+    /// The store, the machine or an outside source needs attention.
     #[error("{0}")]
     Failed(String),
 }
@@ -50,8 +50,13 @@ impl From<CubeError> for Error {
 impl From<QueryError> for Error {
     fn from(error: QueryError) -> Self {
         match error {
-            QueryError::Invalid(message) | QueryError::Unknown(message) => Self::Invalid(message),
-            QueryError::Failed(message) => Self::Failed(message),
+            QueryError::Invalid(message)
+            | QueryError::Unknown(message)
+            | QueryError::Forbidden(message) => Self::Invalid(message),
+            QueryError::Failed(message)
+            | QueryError::Full(message)
+            | QueryError::Source(message)
+            | QueryError::Unavailable(message) => Self::Failed(message),
         }
     }
 }

@@ -29,14 +29,13 @@ impl Budget {
             )));
         }
         if let Some(folder) = &self.swap_dir {
-            fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(
-                |error| {
-                    Error::Invalid(format!(
-                        "cannot swap to {}: {error}; choose another folder",
-                        folder.display()
-                    ))
-                },
-            )?;
+            let made = if folder.is_file() { Ok(()) } else { fs::create_dir_all(folder) };
+            made.and_then(|()| tempfile::tempfile_in(folder)).map_err(|error| {
+                Error::Invalid(format!(
+                    "cannot swap to {}: {error}; choose another folder",
+                    folder.display()
+                ))
+            })?;
         }
         Ok(limits)
     }
@@ -45,7 +44,7 @@ impl Budget {
 impl Database {
     /// Writes a checkpoint of every table, from which the next process starts without reading the log.
     pub fn checkpoint(&self) -> Result<(), Error> {
-        Ok(self.cube().checkpoint(&self.tables()?.into_iter().collect(), true).map(drop)?)
+        Ok(self.cube().checkpoint_all().map(drop)?)
     }
 
     /// What has gone wrong since the last call and changed no answer, such as a damaged checkpoint.

@@ -1,5 +1,7 @@
 //! The model, and its indexes.
 
+use std::path::Path;
+
 use cellcube_cube::{Found, Index, IndexStatus, Lookup};
 
 use crate::{Database, Error};
@@ -17,9 +19,10 @@ pub struct ApplyReport {
 }
 
 impl Database {
-    /// Puts a model, in TOML, in place of the stored one, and fills any new index.
+    /// Puts a model, in TOML, in place of the stored one, and fills any new index. The paths of its
+    /// sources start at the current folder.
     pub fn apply(&self, model: &str) -> Result<ApplyReport, Error> {
-        let report = self.store_model("the model", model, None, false)?;
+        let report = self.store_model("the model", model, Path::new("."), None, false)?;
         self.fill_indexes().map(|()| report)
     }
 
@@ -28,12 +31,14 @@ impl Database {
         &self,
         name: &str,
         text: &str,
+        folder: &Path,
         message: Option<String>,
         dry_run: bool,
     ) -> Result<ApplyReport, Error> {
         let (name, text, store) = (name.to_owned(), text.to_owned(), self.cube().outline()?);
+        let folder = std::path::absolute(folder)?;
         let (model, notes) =
-            self.plan(move |engine| engine.compile_model(&name, &text, &store))??;
+            self.plan(move |engine| engine.compile_model(&name, &text, &folder, &store))??;
         let applied = self.cube().apply(&model, message, dry_run)?;
         Ok(ApplyReport { changes: applied.changes, version: applied.version.to_string(), notes })
     }

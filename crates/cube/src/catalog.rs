@@ -1,5 +1,5 @@
-//! Which tables exist and what has been committed to them, the model and the tags, replayed from
-//! the log.
+//! Which tables exist and what has been committed to them, the model, the tags and the tokens,
+//! replayed from the log.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -14,11 +14,12 @@ use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 use crate::codec::decode_keys;
-use crate::cube::Snapshot;
 use crate::home::Home;
 use crate::model::{Declared, Model};
 use crate::schema::TableSchema;
+use crate::snapshot::{Mark, Snapshot};
 use crate::table::Misfit;
+use crate::tokens::{TOKEN_COLUMN, Tokens};
 use crate::{CubeError, Result};
 
 pub(crate) const TABLE_COLUMN: &str = "$table";
@@ -107,7 +108,9 @@ pub(crate) struct Catalog {
     pub version: Version,
     pub tables: Arc<BTreeMap<String, TableInfo>>,
     pub model: Arc<Model>,
+    model_mark: Mark,
     pub tags: BTreeMap<String, Version>,
+    tokens: Arc<Tokens>,
     /// The version at which a model first named each trigger.
     pub trigger_starts: HashMap<String, Version>,
     last_commit: AddedId,
@@ -141,7 +144,7 @@ impl Catalog {
 
     /// `until` must hold all that the catalog has read.
     pub fn advance(&mut self, store: &Store, until: Version) -> Result<()> {
-        let columns = [TABLE_COLUMN, SHAPE_COLUMN, MODEL_COLUMN, TAG_COLUMN];
+        let columns = [TABLE_COLUMN, SHAPE_COLUMN, MODEL_COLUMN, TAG_COLUMN, TOKEN_COLUMN];
         let numbers = (self.version.commit_number(), until.commit_number());
         self.version = until;
         // A commit applied in part must not be built on, so a failure starts the replay afresh.
@@ -154,6 +157,8 @@ impl Catalog {
             version: self.version.clone(),
             tables: self.tables.clone(),
             model: self.model.clone(),
+            model_mark: self.model_mark,
+            tokens: self.tokens.clone(),
             loaded: HashMap::new(),
             last_commit: self.last_commit,
             past: false,
@@ -244,11 +249,13 @@ impl Catalog {
             }
             MODEL_COLUMN => {
                 self.model = Arc::new(decode(body)?);
+                self.model_mark = (commit.version.commit_number(), commit.time);
                 declare_tables(tables, &self.model, commit);
                 for name in self.model.triggers.keys() {
                     self.trigger_starts.entry(name.clone()).or_insert(commit.version.clone());
                 }
             }
+            TOKEN_COLUMN => Arc::make_mut(&mut self.tokens).apply(decode(body)?, commit.time),
             _ => match decode(body)? {
                 TagBody { name, version: Some(version) } => _ = self.tags.insert(name, version),
                 TagBody { name, version: None } => _ = self.tags.remove(&name),

@@ -3,8 +3,9 @@
 //! A table is read into memory when it is first asked for. Each has its own lock, so taking in a
 //! large load holds up only the queries that must see it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use cellcube_store::{AddedId, Commit, Settlement, Store, TableChange, Version};
 use cellcube_vector::memory::{Limits, Memory};
@@ -15,11 +16,15 @@ use crate::catalog::{Catalog, TableInfo, table_cell};
 use crate::checkpoint::Manifest;
 use crate::home::Home;
 use crate::model::Model;
-use crate::names::suggestion;
 use crate::recent::Recent;
 use crate::schema::TableSchema;
+use crate::snapshot::Snapshot;
 use crate::table::{Compaction, Follower, Placement, Table};
 use crate::{CubeError, Result};
+
+/// Reading so many commits, and waiting so long for whoever else does, holds no thread up.
+const QUICK_GAP: u64 = 256;
+const QUICK_WAIT: Duration = Duration::from_micros(200);
 
 /// Empty until the table is read, and after that has failed.
 type Slot = Arc<Mutex<Option<Follower>>>;
@@ -34,63 +39,6 @@ pub struct Cube {
     /// Past tables are made one at a time, which bounds their memory and shares the work.
     recalling: Mutex<()>,
     compaction: Mutex<Compaction>,
-}
-
-/// The whole store at one version, with the rows of the tables that were asked for.
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    pub version: Version,
-    pub tables: Arc<BTreeMap<String, TableInfo>>,
-    pub model: Arc<Model>,
-    pub loaded: HashMap<String, Arc<Table>>,
-    pub(crate) last_commit: AddedId,
-    /// It was asked for by its version.
-    pub past: bool,
-    pub(crate) home: Arc<Home>,
-}
-
-impl Snapshot {
-    pub fn info(&self, name: &str) -> Result<&TableInfo> {
-        let read = self.loaded.get(name).map(|table| &table.info);
-        read.or(self.tables.get(name)).ok_or_else(|| {
-            let hint = suggestion(name, self.tables.keys().map(String::as_str));
-            let then =
-                if self.past { format!(" at version {}", self.version) } else { String::new() };
-            CubeError::Unknown(format!("there is no table `{name}`{then}; {hint}"))
-        })
-    }
-
-    /// For what only a loaded table allows.
-    pub fn loaded_info(&self, name: &str) -> Result<&TableInfo> {
-        let info = self.info(name)?;
-        info.declared.is_none().then_some(info).ok_or_else(|| {
-            CubeError::Invalid(format!(
-                "`{name}` is declared over cells, and is no loaded table; \
-                 work on its cells, or change the model"
-            ))
-        })
-    }
-
-    /// The same, with every table there and no rows in any, to check a plan against.
-    pub fn hollow(&self) -> Self {
-        let empty = |(name, info): (&String, &TableInfo)| {
-            (name.clone(), Arc::new(Table::empty(&self.home, info.clone())))
-        };
-        Self { loaded: self.tables.iter().map(empty).collect(), ..self.clone() }
-    }
-
-    /// What whoever reads these tables must be told.
-    pub fn warnings(&self) -> Vec<String> {
-        let tables = BTreeMap::from_iter(&self.loaded).into_iter();
-        let counts = tables.map(|(name, table)| (name, table.info.misfits.len()));
-        let warning = |(name, count)| {
-            let rows = if count == 1 { "row whose cells do" } else { "rows whose cells do" };
-            format!(
-                "`{name}` leaves out {count} {rows} not fit it; see SELECT * FROM misfits('{name}')"
-            )
-        };
-        counts.filter(|&(_, count)| count > 0).map(warning).collect()
-    }
 }
 
 impl Cube {
@@ -305,6 +253,19 @@ impl Cube {
         Ok(self.catalog()?.outline(&self.home))
     }
 
+    /// The same, or `None` where it would take more than a moment.
+    pub fn outline_at_once(&self) -> Option<Snapshot> {
+        self.started_at.get()?;
+        let version = self.store().version().ok()?;
+        let mut catalog = self.catalog.try_lock_for(QUICK_WAIT)?;
+        if !version.is_within(&catalog.version) {
+            let version = self.store().version().ok()?;
+            let gap = version.commit_number().0.checked_sub(catalog.version.commit_number().0)?;
+            (gap <= QUICK_GAP).then(|| catalog.advance(self.store(), version))?.ok()?;
+        }
+        Some(catalog.outline(&self.home))
+    }
+
     /// A segment is rewritten once more than this share of its rows is dead.
     pub fn set_garbage_factor(&self, factor: f64) {
         self.compaction.lock().garbage_factor = factor;
@@ -327,6 +288,10 @@ impl Cube {
                 slot.lock().as_mut().and_then(|own| Some((own.begin_merge()?, own.lineage)));
             let Some(((merge, kinds, placement), lineage)) = begun else { continue };
             let merged = merge.run(&kinds, &placement);
+            if let Err(CubeError::Spoiled) = merged {
+                slot.lock().take();
+                return Err(CubeError::Spoiled);
+            }
             if let Some(follower) = slot.lock().as_mut().filter(|own| own.lineage == lineage) {
                 follower.end_merge(&merge, merged)?;
             }

@@ -40,6 +40,11 @@ pub enum CubeError {
     /// Attend to the store or the machine.
     #[error("no checkpoint can be written: {0}")]
     Checkpoint(#[from] Fault),
+    #[error(
+        "a checkpoint was damaged while it was in use, so answers from it may have been wrong; \
+         check the disk, and ask again: the table is now rebuilt from the log"
+    )]
+    Spoiled,
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]

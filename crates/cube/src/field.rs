@@ -131,6 +131,21 @@ impl Field {
     }
 }
 
+impl ColumnType {
+    /// Whether this text, as programs write it, is exactly a value of the type.
+    pub fn accepts(self, text: &str) -> bool {
+        match self {
+            Self::Int => text.parse::<i64>().is_ok(),
+            Self::Float => text.parse().is_ok_and(f64::is_finite),
+            Self::Bool => text.parse::<bool>().is_ok(),
+            kind => {
+                let field = Field { name: String::new(), path: Vec::new(), kind, length: None };
+                field.convert(&text.into()).is_ok()
+            }
+        }
+    }
+}
+
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.path.join("."), self.type_name())

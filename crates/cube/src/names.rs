@@ -44,13 +44,14 @@ pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -
 }
 
 /// For a `kind` of thing that the user names, other than a table.
-pub(crate) fn unknown<'a>(
+pub fn unknown<'a>(
     kind: &str,
     name: &str,
     known: impl ExactSizeIterator<Item = &'a String>,
 ) -> CubeError {
     let hint = match (known.len(), kind) {
         (0, "tag") => "`cellcube tag` makes one".to_owned(),
+        (0, "token") => "`cellcube token add` makes one".to_owned(),
         (0, _) => "declare one in the model, and run `cellcube apply`".to_owned(),
         _ => suggestion(name, known.map(String::as_str)),
     };

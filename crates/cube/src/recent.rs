@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use cellcube_store::{AddedId, Version};
 
 use crate::catalog::TableInfo;
-use crate::cube::Snapshot;
+use crate::snapshot::Snapshot;
 use crate::table::Table;
 
 const UNUSED_FOR: Duration = Duration::from_secs(120);

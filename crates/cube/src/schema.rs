@@ -86,7 +86,7 @@ impl TableSchema {
 }
 
 /// Stored, and typed by users, in the spelling of [`fmt::Display`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum ColumnType {
     Text,

@@ -6,7 +6,6 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
@@ -18,7 +17,8 @@ use cellcube_store::Version;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::{presence, webhook};
+use crate::presence::Presence;
+use crate::webhook;
 
 /// Tables follow each write at once, so that a query seldom finds any left to take in.
 const TABLES_INTERVAL: Duration = Duration::from_millis(2);
@@ -55,7 +55,7 @@ impl Drop for Running {
 
 pub(crate) fn start(
     engine: &Arc<Engine>,
-    address: SocketAddr,
+    presence: Presence,
     checkpoint_every: Duration,
 ) -> (Running, Signals) {
     let (running, cube) = (Running(Arc::default()), engine.cube());
@@ -94,7 +94,7 @@ pub(crate) fn start(
     let is_warm = running.keep_memory(engine, unready.clone());
     let (mut announced, mut complaints) = (None, Complaints::default());
     running.repeat(cube, "checkpoints", move |cube| {
-        announced = announced.take().or_else(|| presence::announce(cube.store().folder(), address));
+        announced = announced.take().or_else(|| presence.announce(cube.store().folder()));
         let failure = cube.checkpoint_due(Due::After(checkpoint_every)).err();
         complaints.note("checkpoints", failure.as_ref());
         Ok(failure.map_or(checkpoint_every.clamp(BUDGET_INTERVAL, CHECKPOINTS_INTERVAL), |_| {

@@ -1,51 +1,68 @@
 //! How a command finds the server that runs on its store: a file with the address, which the server
-//! keeps locked. The lock goes with the process, so a stale address is never used.
+//! keeps locked. The lock goes with the process, so a stale address is never used. The file also has a
+//! secret that lets whoever can read the store read through that process, for as long as it runs.
 
 use std::fs::{self, File};
 use std::io::{self, Cursor, Write};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::ipc::reader::StreamReader;
+use serde::{Deserialize, Serialize};
 
 const FILE: &str = "server.address";
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// `None` while another server has the store's file.
-pub(crate) fn announce(store: &Path, address: SocketAddr) -> Option<File> {
-    let mut file = File::options().append(true).create(true).open(store.join(FILE)).ok()?;
-    file.try_lock().ok()?;
-    file.set_len(0).and_then(|()| writeln!(file, "{address}")).ok()?;
-    Some(file)
+#[derive(Serialize, Deserialize)]
+pub struct Presence {
+    pub address: SocketAddr,
+    pub(crate) has_tls: bool,
+    pub(crate) secret: String,
 }
 
-/// The address of a server that runs on this store, on this machine.
-pub fn running_server(store: &Path) -> Option<SocketAddr> {
+impl Presence {
+    /// `None` while another server has the store's file.
+    pub(crate) fn announce(&self, store: &Path) -> Option<File> {
+        let file =
+            File::options().append(true).create(true).mode(0o640).open(store.join(FILE)).ok()?;
+        file.try_lock().ok()?;
+        file.set_len(0).ok()?;
+        (&file).write_all(&serde_json::to_vec(self).ok()?).ok()?;
+        Some(file)
+    }
+}
+
+/// A server that runs on this store, on this machine.
+pub fn running_server(store: &Path) -> Option<Presence> {
     let path = store.join(FILE);
     File::open(&path).ok()?.try_lock_shared().err()?;
-    fs::read_to_string(path)
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
-        .filter(|own: &SocketAddr| own.ip().is_loopback())
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
-pub async fn ask_server(address: SocketAddr, sql: &str) -> io::Result<RecordBatch> {
+pub async fn ask_server(server: &Presence, sql: &str) -> io::Result<RecordBatch> {
+    let mut address = server.address;
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
     let ask = async {
+        // The lock shows who is at the address, and a certificate would name another.
         let client = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
+            .danger_accept_invalid_certs(true)
             .timeout(PATIENCE)
             .build()?;
-        let response = client
-            .post(format!("http://{address}/v1/sql?format=arrow"))
-            .body(sql.to_owned())
-            .send()
-            .await?;
+        let scheme = if server.has_tls { "https" } else { "http" };
+        let request = client.post(format!("{scheme}://{address}/v1/sql?format=arrow"));
+        let response = request.bearer_auth(&server.secret).body(sql.to_owned()).send().await?;
         Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
     };
     let failure = |cause: &dyn std::fmt::Display| {

@@ -25,6 +25,7 @@ pub fn delete(
     table: &str,
     rows: &Deletion,
     message: Option<String>,
+    author: Option<String>,
 ) -> Result<Report> {
     let (cube, table) = (engine.cube(), table_name(table)?);
     let schema = TableSchema::clone(&cube.outline()?.loaded_info(&table)?.schema);
@@ -34,8 +35,13 @@ pub fn delete(
         }
         Deletion::Key(values) => by_key(engine, values, &schema)?,
     });
-    let options =
-        WriteOptions { replace, source: "delete".to_owned(), message, ..WriteOptions::default() };
+    let options = WriteOptions {
+        replace,
+        source: "delete".to_owned(),
+        message,
+        author,
+        ..WriteOptions::default()
+    };
     let receipt = TableWriter::new(cube, cube.target(&table)?, schema, options).commit()?;
     Ok(Report {
         table,

@@ -1,4 +1,4 @@
-//! Loads files into tables.
+//! Loads files into tables, and reads [`outside`] sources.
 //!
 //! Internal to cellcube, with no stable API.
 //!
@@ -15,6 +15,7 @@ mod layout;
 mod load;
 mod notes;
 mod options;
+mod outside;
 mod plan;
 mod source;
 mod survey;
@@ -24,6 +25,7 @@ pub use delete::{Deletion, delete};
 pub use error::LoadError;
 pub use load::{Progress, Report, Stage, load};
 pub use options::{DateOrder, DecimalMark, LoadOptions, Missing, parse_delimiter, parse_pair};
+pub use outside::Connectors;
 pub use source::{Format, Input};
 
 type Result<T, E = LoadError> = std::result::Result<T, E>;

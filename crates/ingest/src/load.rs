@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::mpsc;
 
-use cellcube_cube::write::{Rows, TableWriter, WriteOptions};
-use cellcube_cube::{CubeError, Labels, quoted, table_name};
+use arrow::array::ArrayRef;
+use cellcube_cube::write::{Rows, TableWriter, Target, WriteOptions};
+use cellcube_cube::{CubeError, Field, Labels, TableSchema, column_name, quoted, table_name};
 use cellcube_query::Engine;
 use cellcube_store::Counts;
 
@@ -83,6 +84,7 @@ pub fn load(
         source: options.owner.clone().unwrap_or("load".to_owned()),
         files: names,
         message: options.message.clone(),
+        author: options.author.clone(),
         sole_source: options.owner.is_some(),
     };
 
@@ -119,6 +121,50 @@ pub fn load(
     let of_files = files.iter().flat_map(|file| &file.source.notes).chain(&plan.notes).cloned();
     let notes = of_files.chain(watch.notes(&plan.schema)).collect();
     Ok(Report { table, version: receipt.version.to_string(), counts: receipt.counts, notes })
+}
+
+/// Reads files as the first load of a table would, and stores nothing. It gives `columns` to `emit`, for
+/// as long as that says so. With none, it finds them, and gives their schema and its notes.
+pub(crate) fn read_alone(
+    inputs: Vec<Input>,
+    options: &LoadOptions,
+    columns: &[Field],
+    emit: &mut dyn FnMut(Vec<ArrayRef>, usize) -> bool,
+) -> Result<(Option<TableSchema>, Vec<String>)> {
+    let (mut options, mut files) = (options.clone(), Vec::new());
+    let wanted = Vec::from_iter(columns.iter().map(|column| column_name(&column.path[0])));
+    options.types = wanted
+        .iter()
+        .zip(columns)
+        .map(|(name, own)| (name.clone(), own.kind.to_string()))
+        .collect();
+    for input in inputs {
+        let mut file = File::open(input, &options)?;
+        file.gather(&options, &file.layout.used(), &|_| ())?;
+        files.push(file);
+    }
+    let asked = Asked::new(&options, &files[0])?;
+    if !columns.is_empty() && files.iter().all(|file| file.rows == 0) {
+        return Ok((None, Vec::new()));
+    }
+    let target = Target { id: Default::default(), existing: None };
+    let plan = Plan::new("the source", &target, &files, asked, &options)?;
+    if columns.is_empty() {
+        return Ok((
+            Some(plan.schema),
+            files.into_iter().flat_map(|file| file.source.notes).collect(),
+        ));
+    }
+    let places = wanted.iter().map(|name| plan.schema.position(name).expect("it was given a type"));
+    let (places, meter) =
+        (Vec::from_iter(places), Meter { sizes: vec![0; files.len()], progress: &|_, _, _| () });
+    read_rows(&plan, &files, &meter, &mut |rows| {
+        let columns = places.iter().map(|&place| rows.columns[place].clone()).collect();
+        emit(columns, rows.numbers.len())
+            .then_some(())
+            .ok_or_else(|| invalid!("the reading has stopped"))
+    })?;
+    Ok((None, Vec::new()))
 }
 
 fn check_flags(inputs: &[Input], options: &LoadOptions) -> Result<()> {

@@ -43,6 +43,8 @@ pub struct LoadOptions {
     pub date_order: Option<DateOrder>,
     /// Kept with the commit.
     pub message: Option<String>,
+    /// Who is recorded as having made the load.
+    pub author: Option<String>,
     /// Who loads, if not a user. Such a loader never writes to a table that another has touched.
     #[doc(hidden)]
     pub owner: Option<String>,

@@ -61,7 +61,7 @@ impl File {
         self.gather(options, &self.layout.used(), progress)
     }
 
-    fn gather(
+    pub fn gather(
         &mut self,
         options: &LoadOptions,
         used: &[bool],

@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::context::Context;
+use crate::outside::OutsideTable;
 use crate::plan::CubeScan;
 
 pub const CATALOG: &str = "cellcube";
@@ -21,11 +22,13 @@ pub const SCHEMA: &str = "public";
 
 pub fn of(
     snapshot: &Arc<Snapshot>,
-    system: Arc<dyn SchemaProvider>,
+    others: Vec<(&str, Arc<dyn SchemaProvider>)>,
 ) -> Result<Arc<dyn CatalogProviderList>> {
     let catalog = MemoryCatalogProvider::new();
     catalog.register_schema(SCHEMA, Arc::new(Tables(snapshot.clone())))?;
-    catalog.register_schema(crate::system::SCHEMA, system)?;
+    for (name, schema) in others {
+        catalog.register_schema(name, schema)?;
+    }
     let list = MemoryCatalogProviderList::new();
     list.register_catalog(CATALOG.to_owned(), Arc::new(catalog));
     Ok(Arc::new(list))
@@ -37,15 +40,17 @@ struct Tables(Arc<Snapshot>);
 #[async_trait]
 impl SchemaProvider for Tables {
     fn table_names(&self) -> Vec<String> {
-        self.0.tables.keys().cloned().collect()
+        self.0.tables.keys().chain(self.0.model.sources.keys()).cloned().collect()
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        Ok(self.0.info(name).ok().map(|info| Arc::new(CubeTable::new(info)) as _))
+        let outside =
+            || Some(Arc::new(OutsideTable::new(name, self.0.model.sources.get(name)?)) as _);
+        Ok(self.0.info(name).ok().map(|info| Arc::new(CubeTable::new(info)) as _).or_else(outside))
     }
 
     fn table_exist(&self, name: &str) -> bool {
-        self.0.tables.contains_key(name)
+        self.0.tables.contains_key(name) || self.0.model.sources.contains_key(name)
     }
 }
 

@@ -4,6 +4,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, SchemaRef};
 use cellcube_cube::scan::Expr;
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{ExprSchemable, ident, lit};
 
 use crate::engine::Engine;
@@ -20,12 +21,7 @@ impl Engine {
     /// Compiles a condition on rows of `schema`. A column may be named by its title.
     pub fn condition(&self, text: &str, schema: &SchemaRef) -> Result<Expr, QueryError> {
         let columns = DFSchema::try_from(schema.clone())?;
-        let parsed = sql::parse_condition(text, schema)?;
-        let logical = self.state.create_logical_expr_from_sql_expr(parsed, &columns)?;
-        if logical.get_type(&columns)? != DataType::Boolean || logical.is_volatile() {
-            let problem = "it must be true or false by the row alone, as in desk = 'Rates'";
-            return Err(QueryError::Invalid(problem.to_owned()));
-        }
+        let logical = logical_condition(&self.state, text, schema)?;
         Ok(TableExpr::compile(&session::row_expr(&self.state, logical, &columns)?, schema)?)
     }
 
@@ -42,4 +38,19 @@ impl Engine {
             self.state.create_physical_expr(logical, &DFSchema::try_from(schema.clone())?)?;
         Ok(TableExpr::compile(&physical, schema)?)
     }
+}
+
+pub(crate) fn logical_condition(
+    state: &SessionState,
+    text: &str,
+    schema: &SchemaRef,
+) -> Result<datafusion::logical_expr::Expr, QueryError> {
+    let columns = DFSchema::try_from(schema.clone())?;
+    let logical =
+        state.create_logical_expr_from_sql_expr(sql::parse_condition(text, schema)?, &columns)?;
+    if logical.get_type(&columns)? != DataType::Boolean || logical.is_volatile() {
+        let problem = "it must be true or false by the row alone, as in desk = 'Rates'";
+        return Err(QueryError::Invalid(problem.to_owned()));
+    }
+    Ok(logical)
 }

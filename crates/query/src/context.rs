@@ -5,11 +5,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cellcube_cube::Snapshot;
-use cellcube_cube::scan::PartialCache;
+use cellcube_cube::scan::{PartialCache, Stop};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionState;
+use parking_lot::Mutex;
 
+use crate::error::QueryError;
+use crate::outside::{SourceRead, Sources};
+use crate::question::Basis;
 use crate::rollups::Declared;
+use crate::sight::{Veil, Visible};
 
 #[derive(Debug)]
 pub(crate) struct Context {
@@ -20,12 +25,44 @@ pub(crate) struct Context {
     pub rollups: HashMap<String, Vec<Arc<Declared>>>,
     /// Whether it builds a rollup that it could use, as nothing else will.
     pub builds_rollups: bool,
+    pub veil: Option<Arc<Veil>>,
+    pub sources: Option<Arc<Sources>>,
+    pub no_cache: bool,
+    /// What it has had from them.
+    pub reads: Arc<Mutex<Vec<SourceRead>>>,
+    pub stop: Stop,
 }
 
 impl Context {
-    /// With no cache and no rollup.
+    /// With no cache, no rollup and no source.
     pub fn alone(snapshot: Arc<Snapshot>, state: &SessionState) -> Self {
         let config = state.config_options().clone();
-        Self { snapshot, config, partials: None, rollups: HashMap::new(), builds_rollups: false }
+        let (partials, rollups, veil, sources, reads, stop) = Default::default();
+        let (builds_rollups, no_cache) = (false, true);
+        Self {
+            snapshot,
+            config,
+            partials,
+            rollups,
+            builds_rollups,
+            veil,
+            sources,
+            no_cache,
+            reads,
+            stop,
+        }
+    }
+
+    pub fn of(state: &SessionState) -> Arc<Self> {
+        state.config().get_extension().expect("every query has one")
+    }
+
+    /// Which rows of a table or a source may be read; `None` for all. Whatever reads rows asks this.
+    pub fn visible(&self, table: &str) -> Result<Option<&Visible>, QueryError> {
+        self.veil.as_ref().map(|veil| veil.of(table)).transpose()
+    }
+
+    pub fn basis(&self, tables: Arc<[String]>) -> Basis {
+        Basis { store: self.snapshot.outline(), tables, reads: self.reads.clone() }
     }
 }

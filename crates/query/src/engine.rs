@@ -1,29 +1,32 @@
 //! Runs one query against one snapshot.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use cellcube_cube::scan::PartialCache;
+use cellcube_cube::scan::{CacheStatus, PartialCache};
 use cellcube_cube::{Cube, Snapshot};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
 use futures::executor::block_on;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::context::Context;
 use crate::cubes::{self, Dressing};
 use crate::error::QueryError;
-use crate::plan::{blocking, line};
+use crate::outside::{Connector, SourceStatus, Sources};
+use crate::plan::{blocking, line, stoppable};
 use crate::plan_cache::{PlanCache, Prepared};
 use crate::question::{About, Answer, Asking, Options, Question};
 use crate::rollups::Rollups;
-use crate::{catalog, session, slicer_rule, sql, system, table_functions};
+use crate::sight::{Sight, Veil};
+use crate::{catalog, postgres, repeatable, session, slicer_rule, sql, system, table_functions};
 
 /// Enough for the deepest syntax tree that the limits of [`sql`] let through.
 pub const STACK_BYTES: usize = 32 << 20;
-const PARTIAL_CACHE_BYTES: usize = 256 << 20;
+const CACHE_BYTES: usize = 256 << 20;
 
 type Result<T> = std::result::Result<T, QueryError>;
 
@@ -35,9 +38,19 @@ pub struct Engine {
     pub(crate) partials: Arc<PartialCache>,
     pub(crate) plans: PlanCache,
     pub(crate) rollups: Rollups,
+    pub(crate) sources: Arc<Sources>,
+    /// Tells of a server's cache of whole answers.
+    pub answers: OnceLock<Box<dyn Fn() -> CacheStatus + Send + Sync>>,
     /// Whether something calls [`Self::build_rollups`], so that no query need wait for a build.
     background: AtomicBool,
     into_cube: bool,
+}
+
+pub(crate) struct Planned {
+    pub state: SessionState,
+    pub plan: LogicalPlan,
+    /// The tables that its table functions name. `None` if it is known not to be repeatable.
+    named: Option<Vec<String>>,
 }
 
 /// A runtime whose threads can run any query.
@@ -57,8 +70,10 @@ impl Engine {
 
     fn with(cube: Arc<Cube>, into_cube: bool) -> Self {
         let state = session::new(into_cube, cube.memory());
-        let cache_bytes = PARTIAL_CACHE_BYTES.min(cube.memory().limits().budget_bytes / 16);
+        let cache_bytes = CACHE_BYTES.min(cube.memory().limits().budget_bytes / 16);
         Self {
+            sources: Arc::new(Sources::new(cube.memory(), cache_bytes)),
+            answers: OnceLock::new(),
             cube,
             lean: session::lean(&state),
             state,
@@ -68,6 +83,25 @@ impl Engine {
             background: AtomicBool::new(false),
             into_cube,
         }
+    }
+
+    /// Without one, no query may name a source.
+    pub fn connected(self, connector: Arc<dyn Connector>) -> Self {
+        self.sources.connector.get_or_init(|| connector);
+        self
+    }
+
+    pub fn caches(&self) -> Vec<(&'static str, CacheStatus)> {
+        let own = [
+            ("partials", self.partials.status()),
+            ("plans", self.plans.status()),
+            ("sources", self.sources.cache_status()),
+        ];
+        own.into_iter().chain(self.answers.get().map(|status| ("answers", status()))).collect()
+    }
+
+    pub fn source_status(&self, name: &str) -> SourceStatus {
+        self.sources.status(name)
     }
 
     pub fn cube(&self) -> &Arc<Cube> {
@@ -81,97 +115,158 @@ impl Engine {
         started.await?
     }
 
-    fn start(&self, question: Question, options: &Options) -> Result<Answer> {
+    /// [`Self::answer`], on a thread of the runtime that may block.
+    pub fn start(&self, question: Question, options: &Options) -> Result<Answer> {
         let at = options.at.as_deref().map(|at| self.cube.version(Some(at))).transpose()?;
-        let snapshot =
-            |tables: &BTreeSet<String>| Ok(Arc::new(self.cube.snapshot_at(tables, at.as_ref())?));
-        if let Some(prepared) = self.plans.get(&question) {
+        let filter = options.sight.filter();
+        let snapshot = |tables: &BTreeSet<String>| {
+            let reached = filter.map(|filter| filter.reach(tables));
+            Ok(Arc::new(self.cube.snapshot_at(reached.as_ref().unwrap_or(tables), at.as_ref())?))
+        };
+        let key = (question, filter.cloned());
+        if let Some(prepared) = self.plans.get(&key) {
             let snapshot = snapshot(&prepared.tables)?;
             if prepared.fits(&snapshot) {
                 self.plans.count(true);
-                return execute(
-                    &prepared,
-                    &self.state_for(&self.lean, &snapshot, options),
-                    &snapshot,
-                );
+                let state = self.state_for(&self.lean, snapshot, prepared.veil.clone(), options);
+                return execute(&prepared, &state);
             }
         }
         self.plans.count(false);
-        let (snapshot, state, written, dressing) = match &question {
+        let mut dressing = Dressing::default();
+        let planned = match &key.0 {
             Question::Sql(text) => {
-                let (snapshot, state, plan) = self.plan_sql(text, options, snapshot)?;
-                (snapshot, state, plan, Dressing::default())
+                self.plan_statement(sql::parse_query(text)?, false, options, snapshot)?
+            }
+            Question::Bound(bound) => {
+                self.plan_statement(sql::parse_bound(bound)?, bound.is_postgres, options, snapshot)?
             }
             Question::Cube(name, asking, query) => {
-                let snapshot = cubes::snapshot_for(name, snapshot)?;
-                let state = self.state_for(&self.state, &snapshot, options);
+                let state = self.state_of(cubes::snapshot_for(name, snapshot)?, options)?;
+                let snapshot = &Context::of(&state).snapshot;
                 if *asking == Asking::Facets {
-                    return cubes::facets(&state, &snapshot, name, query);
+                    return cubes::facets(&state, snapshot, name, query);
                 }
-                let (plan, dressing) = cubes::plan(&state, &snapshot, name, *asking, query)?;
-                (snapshot, state, plan, dressing)
+                let plan;
+                (plan, dressing) = cubes::plan(&state, snapshot, name, *asking, query)?;
+                Planned { state, plan, named: Some(Vec::new()) }
             }
         };
-        let prepared = Arc::new(Prepared::new(state.optimize(&written)?, dressing, &snapshot));
-        self.plans.put(question, &written, &prepared, &snapshot);
-        execute(&prepared, &state, &snapshot)
+        let Planned { state, plan: written, named } = planned;
+        let context = Context::of(&state);
+        check_reads_only(&written)?;
+        if !matches!(key.0, Question::Cube(..)) {
+            slicer_rule::check(&written, &context.snapshot, &[])?;
+        }
+        let named = named.filter(|_| repeatable::is_plan(&written));
+        let prepared =
+            Arc::new(Prepared::new(state.optimize(&written)?, dressing, named, &context));
+        self.plans.put(key, &written, &prepared, &context.snapshot);
+        execute(&prepared, &state)
     }
 
-    fn plan_sql(
+    pub(crate) fn plan_statement(
         &self,
-        text: &str,
+        statement: Statement,
+        is_postgres: bool,
         options: &Options,
         snapshot: impl Fn(&BTreeSet<String>) -> Result<Arc<Snapshot>>,
-    ) -> Result<(Arc<Snapshot>, SessionState, LogicalPlan)> {
-        let statement = sql::parse_query(text)?;
+    ) -> Result<Planned> {
         let references = self.state.resolve_table_references(&statement)?;
-        let own = references
-            .iter()
-            .filter(|table| !matches!(table.schema(), Some("information_schema" | system::SCHEMA)));
+        let of_schema = |schema| {
+            references
+                .iter()
+                .filter(move |table| table.schema() == Some(schema))
+                .map(|table| table.table())
+        };
+        let own = references.iter().filter(|table| {
+            !matches!(
+                table.schema(),
+                Some("information_schema" | system::SCHEMA | postgres::SCHEMA)
+            )
+        });
         let names: BTreeSet<String> = own.map(|table| table.table().to_owned()).collect();
         let arguments = sql::first_arguments(&statement, &table_functions::READING_ROWS);
         let mut wanted = names.clone();
         if !arguments.is_empty() {
             let declared = &snapshot(&BTreeSet::new())?.model.tables;
-            wanted.extend(arguments.into_iter().filter(|name| declared.contains_key(name)));
+            let is_read =
+                |name: &&String| options.sight.filter().is_some() || declared.contains_key(*name);
+            wanted.extend(arguments.iter().filter(is_read).cloned());
         }
-        let snapshot = snapshot(&wanted)?;
+        let mut state = self.state_of(snapshot(&wanted)?, options)?;
+        let context = Context::of(&state);
+        let snapshot = &context.snapshot;
 
-        let mut state = self.state_for(&self.state, &snapshot, options);
-        let system = references.iter().filter(|table| table.schema() == Some(system::SCHEMA));
-        let system = system::tables(self, system.map(|table| table.table()))?;
-        state.register_catalog_list(catalog::of(&snapshot, system)?);
-        table_functions::register(&mut state, &self.cube, &snapshot);
-        for name in names.iter().filter(|name| !state.table_functions().contains_key(*name)) {
-            snapshot.info(name)?;
+        if options.sight != Sight::All && of_schema(system::SCHEMA).next().is_some() {
+            return Err(QueryError::Forbidden("system tables are for the role `admin`".to_owned()));
         }
-        let plan = block_on(state.statement_to_plan(statement))?;
-        let read_only = SQLOptions::new()
-            .with_allow_ddl(false)
-            .with_allow_dml(false)
-            .with_allow_statements(false);
-        read_only.verify_plan(&plan).map_err(|_| sql::not_a_query())?;
-        slicer_rule::check(&plan, &snapshot, &[])?;
-        Ok((snapshot, state, plan))
+        let mut schemas = vec![(system::SCHEMA, system::tables(self, of_schema(system::SCHEMA))?)];
+        if is_postgres {
+            schemas
+                .push((postgres::SCHEMA, postgres::tables(snapshot, of_schema(postgres::SCHEMA))?));
+            postgres::register(&mut state)?;
+        }
+        state.register_catalog_list(catalog::of(snapshot, schemas)?);
+        table_functions::register(&mut state, &self.cube, &context);
+        for name in names.iter().filter(|name| !state.table_functions().contains_key(*name)) {
+            let is_source = snapshot.model.sources.contains_key(name);
+            let is_lost = || !snapshot.tables.contains_key(name);
+            if options.at.is_some()
+                && is_lost()
+                && (is_source || self.cube.model()?.sources.contains_key(name))
+            {
+                return Err(QueryError::Invalid(format!(
+                    "`{name}` is an outside source, which has no past; leave out `at`, or load \
+                     its rows into a table"
+                )));
+            }
+            if !is_source {
+                snapshot.info(name)?;
+            }
+            context.visible(name)?;
+        }
+        let named = repeatable::is_statement(&statement, &state).then_some(arguments);
+        Ok(Planned { plan: block_on(state.statement_to_plan(statement))?, state, named })
+    }
+
+    /// For planning. Its snapshot may lack slices that a row filter hides.
+    fn state_of(&self, snapshot: Arc<Snapshot>, options: &Options) -> Result<SessionState> {
+        let fitted = options.sight.filter().map(|filter| filter.fit(&self.state, &snapshot));
+        Ok(match fitted.transpose()? {
+            Some((veil, seen)) => self.state_for(&self.state, seen, Some(Arc::new(veil)), options),
+            None => self.state_for(&self.state, snapshot, None, options),
+        })
     }
 
     fn state_for(
         &self,
         base: &SessionState,
-        snapshot: &Arc<Snapshot>,
+        snapshot: Arc<Snapshot>,
+        veil: Option<Arc<Veil>>,
         options: &Options,
     ) -> SessionState {
         let mut rollups = HashMap::new();
-        for name in snapshot.loaded.keys().filter(|_| self.into_cube && !options.no_rollups) {
-            let listed = self.rollups.of(&self.state, snapshot, name);
+        let is_whole =
+            |name: &&String| veil.as_ref().is_none_or(|veil| !veil.narrowed.contains(*name));
+        for name in snapshot
+            .loaded
+            .keys()
+            .filter(|_| self.into_cube && !options.no_rollups)
+            .filter(is_whole)
+        {
+            let listed = self.rollups.of(&self.state, &snapshot, name);
             rollups.insert(name.clone(), listed.iter().flatten().cloned().collect());
         }
         let context = Context {
-            snapshot: snapshot.clone(),
-            config: self.state.config_options().clone(),
             partials: (!options.no_cache).then(|| self.partials.clone()),
             rollups,
             builds_rollups: !self.builds_in_background(),
+            veil,
+            sources: Some(self.sources.clone()),
+            no_cache: options.no_cache,
+            stop: options.stop.clone(),
+            ..Context::alone(snapshot, &self.state)
         };
         session::of_query(base, context)
     }
@@ -218,8 +313,16 @@ impl Engine {
     }
 }
 
-fn execute(prepared: &Prepared, state: &SessionState, snapshot: &Snapshot) -> Result<Answer> {
-    let context = state.config().get_extension::<Context>().expect("every query has one");
+/// The one check for every route: a plan writes nothing, and sets nothing. It can reach no file or
+/// URL, since its catalog has only the store's tables and the model's sources.
+fn check_reads_only(plan: &LogicalPlan) -> Result<()> {
+    let allowed = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
+    allowed.with_allow_statements(false).verify_plan(plan).map_err(|_| sql::not_a_query())
+}
+
+fn execute(prepared: &Prepared, state: &SessionState) -> Result<Answer> {
+    let context = Context::of(state);
+    let snapshot = &context.snapshot;
     let kept =
         prepared.line.get().and_then(Option::as_ref).map(|plan| line::rebound(plan, &context));
     let plan = match kept.transpose()?.flatten() {
@@ -228,12 +331,18 @@ fn execute(prepared: &Prepared, state: &SessionState, snapshot: &Snapshot) -> Re
             let plan = block_on(state.query_planner().create_physical_plan(&prepared.plan, state))?;
             let hollow = || Arc::new(Context::alone(Arc::new(snapshot.hollow()), state));
             prepared.line.get_or_init(|| line::rebound(&plan, &hollow()).ok().flatten());
-            plan
+            stoppable(plan, &context)?
         }
     };
     let stream = prepared.dressing.arranged(line::start(plan, state.task_ctx())?);
     let mut about =
         About { version: snapshot.version.to_string(), ..prepared.dressing.about.clone() };
     about.warnings.extend(snapshot.warnings());
-    Ok(Answer { schema: stream.schema(), about, batches: stream.map_err(QueryError::from).boxed() })
+    let basis = prepared.basis.as_ref().map(|tables| context.basis(tables.clone()));
+    Ok(Answer {
+        schema: stream.schema(),
+        about,
+        basis,
+        batches: stream.map_err(QueryError::from).boxed(),
+    })
 }

@@ -17,6 +17,18 @@ pub enum QueryError {
     /// They too: there is no such cube.
     #[error("{0}")]
     Unknown(String),
+    /// Whoever gives out roles.
+    #[error("{0}")]
+    Forbidden(String),
+    /// Whoever runs an outside source.
+    #[error("{0}")]
+    Source(String),
+    /// Nobody: it may work if it is asked again later.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Whoever looks after the swap disk.
+    #[error("{0}")]
+    Full(String),
     /// Whoever runs the store, or we.
     #[error("{0}")]
     Failed(String),
@@ -37,17 +49,23 @@ impl From<DataFusionError> for QueryError {
 /// Errors wrap each other as they pass between the cube and DataFusion; the innermost is the cause.
 fn explain(error: &(dyn Error + 'static)) -> QueryError {
     use QueryError::{Failed, Invalid};
+    if let Some(error) = error.downcast_ref::<QueryError>() {
+        return error.clone();
+    }
     if let Some(error) = error.downcast_ref::<CubeError>() {
         return match error {
             CubeError::Expression(inner) => explain(&**inner),
             CubeError::Store(StoreError::Invalid(_)) => Invalid(error.to_string()),
             CubeError::Memory(error) => explain(error),
-            CubeError::Store(_) | CubeError::Checkpoint(_) => Failed(error.to_string()),
+            CubeError::Store(_) | CubeError::Checkpoint(_) | CubeError::Spoiled => {
+                Failed(error.to_string())
+            }
             _ => Invalid(error.to_string()),
         };
     }
     match error.downcast_ref::<MemoryError>() {
         Some(MemoryError::Refused { .. }) => return Invalid(error.to_string()),
+        Some(MemoryError::Swap { .. }) => return QueryError::Full(error.to_string()),
         Some(_) => return Failed(error.to_string()),
         None => {}
     }
@@ -65,7 +83,7 @@ fn explain(error: &(dyn Error + 'static)) -> QueryError {
         DataFusionError::ArrowError(error, _) => Invalid(match &**error {
             ArrowError::DivideByZero => "division by zero; divide by nullif(x, 0)".to_owned(),
             ArrowError::ExternalError(inner) => return explain(&**inner),
-            ArrowError::IoError(cause, _) => return Failed(cause.clone()),
+            ArrowError::IoError(_, cause) => return of_disk(cause),
             ArrowError::CastError(cause) if cause.contains("cast string") => {
                 format!(
                     "{cause}; text is compared with text in single quotes, as a month is with '2026-03'"
@@ -73,11 +91,15 @@ fn explain(error: &(dyn Error + 'static)) -> QueryError {
             }
             other => other.to_string(),
         }),
-        root @ (DataFusionError::IoError(_) | DataFusionError::ExecutionJoin(_)) => {
-            Failed(root.strip_backtrace())
-        }
+        DataFusionError::IoError(cause) => of_disk(cause),
+        root @ DataFusionError::ExecutionJoin(_) => Failed(root.strip_backtrace()),
         root => Invalid(for_users(&root.message())),
     }
+}
+
+fn of_disk(error: &std::io::Error) -> QueryError {
+    let of_swap = error.get_ref().filter(|inner| inner.is::<MemoryError>());
+    of_swap.map_or_else(|| QueryError::Failed(error.to_string()), |inner| explain(inner))
 }
 
 /// Drops advice that only a program which embeds DataFusion could follow, and adds ours.

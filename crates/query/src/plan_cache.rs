@@ -15,12 +15,16 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::catalog::CubeTable;
+use crate::context::Context;
 use crate::cubes::Dressing;
 use crate::question::Question;
+use crate::sight::{RowFilter, Veil};
 
 const PLANS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// About the most that one plan's expressions may take.
 const PLAN_BYTES: usize = 128 << 10;
+
+type Key = (Question, Option<RowFilter>);
 
 /// An optimised plan, and the state of the store that it was made for.
 pub(crate) struct Prepared {
@@ -29,21 +33,39 @@ pub(crate) struct Prepared {
     pub line: OnceLock<Option<Arc<dyn ExecutionPlan>>>,
     pub dressing: Dressing,
     pub tables: BTreeSet<String>,
+    /// The tables that its answer depends on, if it is repeatable.
+    pub basis: Option<Arc<[String]>>,
+    pub veil: Option<Arc<Veil>>,
     model: Arc<Model>,
     infos: Vec<TableInfo>,
     /// The tables whose rows went into it, and their stamps.
     read: Vec<(String, u64)>,
 }
 
-pub(crate) struct PlanCache(Mutex<(LruCache<Question, Arc<Prepared>>, CacheStatus)>);
+pub(crate) struct PlanCache(Mutex<(LruCache<Key, Arc<Prepared>>, CacheStatus)>);
 
 impl Prepared {
-    pub fn new(plan: LogicalPlan, dressing: Dressing, snapshot: &Snapshot) -> Self {
+    /// If it is repeatable, `named` are the tables that it reads without a scan.
+    pub fn new(
+        plan: LogicalPlan,
+        dressing: Dressing,
+        named: Option<Vec<String>>,
+        Context { snapshot, veil, .. }: &Context,
+    ) -> Self {
+        let with_scanned =
+            |named| BTreeSet::from_iter(snapshot.loaded.keys().cloned().chain(named));
         let stamp = |name: &String| (name.clone(), snapshot.loaded[name].stamp);
         Self {
             plan,
             line: OnceLock::new(),
-            read: dressing.read.iter().map(stamp).collect(),
+            read: dressing
+                .read
+                .iter()
+                .chain(veil.iter().flat_map(|veil| &veil.read))
+                .map(stamp)
+                .collect(),
+            basis: named.map(|named| with_scanned(named).into_iter().collect()),
+            veil: veil.clone(),
             dressing,
             tables: snapshot.loaded.keys().cloned().collect(),
             model: snapshot.model.clone(),
@@ -80,8 +102,8 @@ impl PlanCache {
         Self(Mutex::new((LruCache::new(PLANS), CacheStatus::default())))
     }
 
-    pub fn get(&self, question: &Question) -> Option<Arc<Prepared>> {
-        self.0.lock().0.get(question).cloned()
+    pub fn get(&self, key: &Key) -> Option<Arc<Prepared>> {
+        self.0.lock().0.get(key).cloned()
     }
 
     pub fn count(&self, hit: bool) {
@@ -90,20 +112,16 @@ impl PlanCache {
     }
 
     /// `written` is the plan before it was optimised, which still shows any `now()`.
-    pub fn put(
-        &self,
-        question: Question,
-        written: &LogicalPlan,
-        new: &Arc<Prepared>,
-        snapshot: &Snapshot,
-    ) {
-        if question.bytes() <= PLAN_BYTES && can_be_kept(written) && can_be_kept(&new.plan) {
+    pub fn put(&self, key: Key, written: &LogicalPlan, new: &Arc<Prepared>, snapshot: &Snapshot) {
+        let is_whole = new.veil.as_ref().is_none_or(|veil| veil.narrowed.is_empty());
+        if is_whole && key.0.bytes() <= PLAN_BYTES && can_be_kept(written) && can_be_kept(&new.plan)
+        {
             let plans = &mut self.0.lock().0;
             let behind = plans.iter().filter(|(_, old)| old.is_behind(snapshot));
             Vec::from_iter(behind.map(|(key, _)| key.clone()))
                 .iter()
                 .for_each(|key| _ = plans.pop(key));
-            plans.put(question, new.clone());
+            plans.put(key, new.clone());
         }
     }
 

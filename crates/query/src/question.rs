@@ -1,17 +1,35 @@
 //! What can be asked, and what comes back.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use cellcube_cube::Snapshot;
+use cellcube_cube::scan::Stop;
 use futures::stream::BoxStream;
+use parking_lot::Mutex;
 
 use crate::error::QueryError;
 use crate::number_format::NumberFormat;
+use crate::outside::SourceRead;
+use crate::sight::Sight;
+use crate::sql::Parameter;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Question {
     Sql(String),
+    Bound(Bound),
     /// Of the cube with this name.
     Cube(String, Asking, CubeQuery),
+}
+
+/// SQL with values for its parameters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Bound {
+    pub sql: String,
+    pub parameters: Vec<Parameter>,
+    /// It may use Postgres's catalog and spellings.
+    pub is_postgres: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,12 +71,25 @@ pub struct Options {
     pub at: Option<String>,
     pub no_cache: bool,
     pub no_rollups: bool,
+    pub sight: Sight,
+    pub stop: Stop,
 }
 
 pub struct Answer {
     pub schema: SchemaRef,
     pub about: About,
+    /// `None` if the same tables and sources could give another.
+    pub basis: Option<Basis>,
     pub batches: BoxStream<'static, Result<RecordBatch, QueryError>>,
+}
+
+/// All that an answer depends on, beside its question.
+pub struct Basis {
+    /// With no rows.
+    pub store: Snapshot,
+    pub tables: Arc<[String]>,
+    /// Whole only once the last batch has been taken.
+    pub reads: Arc<Mutex<Vec<SourceRead>>>,
 }
 
 /// All that an answer says beside its rows.
@@ -84,9 +115,14 @@ pub struct Look {
 }
 
 impl Question {
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         match self {
             Self::Sql(text) => text.len(),
+            Self::Bound(Bound { sql, parameters, .. }) => {
+                let values = parameters.iter().flat_map(|parameter| &parameter.values);
+                sql.len()
+                    + values.map(|value| 1 + value.as_ref().map_or(0, String::len)).sum::<usize>()
+            }
             Self::Cube(_, _, query) => {
                 let lists =
                     [&query.measures, &query.by, &query.filter, &query.order].into_iter().flatten();

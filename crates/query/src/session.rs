@@ -18,6 +18,7 @@ use datafusion::prelude::SessionConfig;
 
 use crate::context::Context;
 use crate::guards::{DatesAreNotNumbers, DistinctIsHeeded};
+use crate::outside::LookUpKeys;
 use crate::plan::{HoldWindows, IntoCube, Physical};
 use crate::{aggregates, budget, catalog, functions};
 
@@ -33,6 +34,8 @@ pub(crate) fn new(into_cube: bool, memory: &Arc<Memory>) -> SessionState {
         .with_information_schema(true)
         .with_default_catalog_and_schema(catalog::CATALOG, catalog::SCHEMA);
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+    // With none, `timestamptz` would have no zone.
+    config.options_mut().execution.time_zone = Some("+00:00".to_owned());
     // Set aside for each sort before it starts, which by default is 10 MiB even for a few rows.
     config.options_mut().execution.sort_spill_reservation_bytes = 1 << 20;
 
@@ -40,7 +43,7 @@ pub(crate) fn new(into_cube: bool, memory: &Arc<Memory>) -> SessionState {
     let mut logical_rules = Optimizer::new().rules;
     logical_rules.retain(|rule| rule.name() != "single_distinct_aggregation_to_group_by");
     let mut physical_rules = PhysicalOptimizer::new().rules;
-    physical_rules.push(Arc::new(HoldWindows));
+    physical_rules.extend([Arc::new(HoldWindows) as _, Arc::new(LookUpKeys) as _]);
     if into_cube {
         physical_rules.insert(0, Arc::new(IntoCube));
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::util::display::array_value_to_string;
 use cellcube_cube::rollup::RollupStatus;
-use cellcube_cube::{Usage, quoted, suggestion};
+use cellcube_cube::scan::CacheStatus;
+use cellcube_cube::{CubeError, Usage, quoted, suggestion};
 use datafusion::catalog::{MemTable, MemorySchemaProvider, SchemaProvider};
 use datafusion::common::DataFusionError;
 
@@ -28,9 +29,10 @@ pub(crate) fn tables<'a>(
             "rollups" => rollups(engine)?,
             "memory" => memory(engine)?,
             "caches" => caches(engine),
+            "sources" => sources(engine)?,
             "process" => process(engine),
             _ => {
-                let hint = suggestion(name, ["caches", "memory", "process", "rollups"]);
+                let hint = suggestion(name, ["caches", "memory", "process", "rollups", "sources"]);
                 return Err(QueryError::Invalid(format!(
                     "there is no system table {}; {hint}",
                     quoted(name)
@@ -103,7 +105,20 @@ fn rollups(engine: &Engine) -> Result<Columns, QueryError> {
 fn memory(engine: &Engine) -> Result<Columns, QueryError> {
     let mut rows = Vec::new();
     for name in engine.cube().outline()?.tables.keys() {
-        let Some(table) = engine.cube().current(name)?.loaded.remove(name) else { continue };
+        let table = match engine.cube().current(name) {
+            // That is when these figures are needed most.
+            Err(CubeError::Memory(_)) => {
+                rows.push((
+                    name.clone(),
+                    None,
+                    None,
+                    Usage { state: "no room", ..Usage::default() },
+                ));
+                continue;
+            }
+            store => store?.loaded.remove(name),
+        };
+        let Some(table) = table else { continue };
         let (schema, values) = (&table.info.schema, table.info.slicer_values()?);
         let slice = |place: usize| {
             let value = |(name, values): (&str, &ArrayRef)| {
@@ -119,7 +134,7 @@ fn memory(engine: &Engine) -> Result<Columns, QueryError> {
             (
                 name.clone(),
                 slices.get(&usage.slice).cloned(),
-                schema.columns[usage.column].name.clone(),
+                Some(schema.columns[usage.column].name.clone()),
                 usage,
             )
         };
@@ -129,7 +144,7 @@ fn memory(engine: &Engine) -> Result<Columns, QueryError> {
     Ok(vec![
         ("table_name", texts(rows.iter().map(|row| Some(&*row.0)))),
         ("slice", texts(rows.iter().map(|row| row.1.as_deref()))),
-        ("column_name", texts(rows.iter().map(|row| Some(&*row.2)))),
+        ("column_name", texts(rows.iter().map(|row| row.2.as_deref()))),
         ("state", texts(rows.iter().map(|row| Some(row.3.state)))),
         ("rows", figures(|usage| usage.rows)),
         ("live_bytes", figures(|usage| usage.live_bytes)),
@@ -154,15 +169,28 @@ fn process(engine: &Engine) -> Columns {
 }
 
 fn caches(engine: &Engine) -> Columns {
-    let both = [engine.partials.status(), engine.plans.status()];
+    let all = engine.caches();
+    let figures = |of: fn(&CacheStatus) -> Option<u64>| numbers(all.iter().map(|(_, own)| of(own)));
     vec![
-        ("name", texts([Some("partials"), Some("plans")])),
-        ("entries", numbers(both.map(|cache| Some(cache.entries)))),
-        ("bytes", numbers([Some(both[0].bytes), None])),
-        ("budget_bytes", numbers([Some(both[0].budget_bytes), None])),
-        ("hits", numbers(both.map(|cache| Some(cache.hits)))),
-        ("misses", numbers(both.map(|cache| Some(cache.misses)))),
+        ("name", texts(all.iter().map(|(name, _)| Some(*name)))),
+        ("entries", figures(|own| Some(own.entries))),
+        ("bytes", figures(|own| (own.budget_bytes > 0).then_some(own.bytes))),
+        ("budget_bytes", figures(|own| (own.budget_bytes > 0).then_some(own.budget_bytes))),
+        ("hits", figures(|own| Some(own.hits))),
+        ("misses", figures(|own| Some(own.misses))),
     ]
+}
+
+fn sources(engine: &Engine) -> Result<Columns, QueryError> {
+    let model = engine.cube().model()?;
+    let all = Vec::from_iter(model.sources.keys().map(|name| engine.source_status(name)));
+    Ok(vec![
+        ("name", texts(model.sources.keys().map(|name| Some(&**name)))),
+        ("breaker", texts(all.iter().map(|own| Some(if own.is_open { "open" } else { "closed" })))),
+        ("calls", numbers(all.iter().map(|own| Some(own.calls)))),
+        ("failures", numbers(all.iter().map(|own| Some(own.failures)))),
+        ("last_error", texts(all.iter().map(|own| own.last_error.as_deref()))),
+    ])
 }
 
 fn texts<'a>(values: impl IntoIterator<Item = Option<&'a str>>) -> ArrayRef {

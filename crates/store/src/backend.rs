@@ -65,6 +65,9 @@ pub(crate) trait Backend: Send + Sync {
     /// How many cells of no batch a column has after one id and up to another.
     fn count(&self, column: &str, ids: (AddedId, AddedId)) -> Result<u64>;
 
+    /// The added id and the time of a column's last cell outside any batch.
+    fn last_put(&self, column: &str, until: AddedId) -> Result<Option<(AddedId, i64)>>;
+
     /// In log order. The store fills in [`Span::database`].
     fn spans(&self, batch: BatchId) -> Result<Vec<Span>>;
 

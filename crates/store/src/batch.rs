@@ -183,6 +183,7 @@ impl<'a> Batch<'a> {
             return Err(StoreError::Aborted);
         }
         commit.time = time;
+        commit.author = commit.author.or_else(|| self.store.author.get().cloned());
         let positions = [vec![position], elsewhere].concat();
         commit.version = Version { map_epoch: self.store.databases.map.epoch, positions };
         let body = rmp_serde::to_vec_named(&commit).expect("a commit record is plain data");

@@ -19,7 +19,7 @@ const MAIN_BRANCH: &str = "main";
 pub struct Commit {
     /// Microseconds since 1970, UTC. Set by the store, and never less than an earlier commit's.
     pub time: i64,
-    /// What made the commit: `load`, `delete`, `revert`, `drop`, `apply`, `tag` or `demo`.
+    /// What made the commit: `load`, `delete`, `revert`, `drop`, `apply`, `tag`, `token` or `demo`.
     pub source: String,
     /// The first few files that a load read, as it was given their names.
     pub files: Vec<String>,

@@ -28,6 +28,8 @@ pub struct Store {
     pub(crate) writer: OnceLock<Writer>,
     pub(crate) signal: Arc<Signal>,
     pub(crate) sharing: Sharing,
+    /// Of the commits that name none.
+    pub author: OnceLock<String>,
 }
 
 /// For tests. It is asked before each storage call and after each commit whether that is to fail.
@@ -70,6 +72,7 @@ impl Store {
             writer: OnceLock::new(),
             signal: Arc::default(),
             sharing: Sharing::default(),
+            author: OnceLock::new(),
         })
     }
 

@@ -125,6 +125,15 @@ impl Store {
         Ok(Some(times))
     }
 
+    /// For each database, the added id and the time of the last cell that was put in a column.
+    pub fn last_puts(&self, column: &str, until: &Version) -> Result<Vec<(AddedId, i64)>> {
+        let all = self.databases.iter().enumerate();
+        all.map(|(number, own)| {
+            Ok(own.last_put(column, until.added_id(number))?.unwrap_or_default())
+        })
+        .collect()
+    }
+
     /// What the store knew at `time`, in microseconds since 1970.
     pub fn version_at(&self, time: i64) -> Result<Version> {
         if time > now() {

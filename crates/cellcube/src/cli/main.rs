@@ -12,6 +12,7 @@ mod model;
 mod output;
 mod past;
 mod serve;
+mod tokens;
 mod triggers;
 
 use std::path::{Path, PathBuf};
@@ -42,6 +43,9 @@ struct Arguments {
     store: PathBuf,
     #[command(flatten)]
     memory: memory::MemoryFlags,
+    /// Who is recorded with a load or another commit [default: $USER]
+    #[arg(long, global = true, value_name = "NAME", display_order = 103)]
+    author: Option<String>,
 
     #[command(subcommand)]
     command: Command,
@@ -90,8 +94,10 @@ enum Command {
     Delete(delete::Delete),
     /// Remove a table
     Drop { table: String },
-    /// Answer HTTP on loopback, keep rollups and indexes current, and send webhooks
+    /// Answer HTTP and Postgres's clients, keep rollups and indexes current, and send webhooks
     Serve(serve::Serve),
+    /// Make, list and revoke the tokens by which a server knows its clients
+    Token(tokens::Token),
     /// Show what each table takes, in RAM and in files
     Status(memory::Status),
     /// Write each table in a form from which a process starts at once
@@ -105,7 +111,7 @@ enum Command {
     /// Write and read an application's cells
     #[command(subcommand)]
     Cells(cells::Cells),
-    /// Store a model: cubes, tables over cells, indexes and triggers
+    /// Store a model: cubes, sources, endpoints, roles, tables over cells, indexes and triggers
     Apply(model::Apply),
     /// Print the model
     Model(At),
@@ -131,7 +137,7 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Arguments { store, memory, command }: Arguments) -> Result<(), Error> {
+fn run(Arguments { store, memory, author, command }: Arguments) -> Result<(), Error> {
     let scratch;
     let budget = memory.budget();
     let database = match &command {
@@ -152,10 +158,15 @@ fn run(Arguments { store, memory, command }: Arguments) -> Result<(), Error> {
         Command::Demo(_) | Command::Load(_) | Command::Serve(_) | Command::Apply(_) => {
             Database::open_or_create_within(&store, &budget)?
         }
+        Command::Token(token) if token.adds() => Database::open_or_create_within(&store, &budget)?,
         Command::Cells(cells) if cells.writes() => {
             Database::open_or_create_within(&store, &budget)?
         }
         _ => Database::open_within(&store, &budget)?,
+    };
+    let database = match author.or_else(|| std::env::var("USER").ok()) {
+        Some(author) => database.authored_by(&author),
+        None => database,
     };
     let outcome = dispatch(command, &database, &store);
     memory::leave(&database, Due::Large);
@@ -186,6 +197,7 @@ fn dispatch(command: Command, database: &Database, store: &Path) -> Result<(), E
             say(&format!("{table}: dropped; version {version}"))
         }
         Command::Serve(serve) => serve.run(database),
+        Command::Token(token) => token.run(database),
         Command::Status(status) => status.run(database),
         Command::Checkpoint => memory::checkpoint(database),
         Command::Log(log) => log.run(database),

@@ -60,8 +60,8 @@ impl Status {
     pub fn run(self, database: &Database) -> Result<(), Error> {
         let server = running_server(database.cube().store().folder());
         let ask = |sql: &str| -> Result<RecordBatch, Error> {
-            if let Some(address) = server {
-                return Ok(database.internals().1.block_on(ask_server(address, sql))?);
+            if let Some(server) = &server {
+                return Ok(database.internals().1.block_on(ask_server(server, sql))?);
             }
             let answer = database.sql(sql)?;
             let (schema, batches) =
@@ -84,7 +84,7 @@ impl Status {
         let names = schema.fields().iter().map(|field| field.name().as_str());
         self.output.columns(names.zip(rows.columns().to_vec()), &database.cube().version(None)?)?;
 
-        let Some(address) = server else {
+        let Some(address) = server.as_ref().map(|server| server.address) else {
             eprintln!(
                 "No server runs on this store, so these are the figures of a process that has just started."
             );
@@ -104,9 +104,7 @@ impl Status {
 }
 
 pub fn checkpoint(database: &Database) -> Result<(), Error> {
-    for Written { table, version, bytes } in
-        database.cube().checkpoint(&database.tables()?.into_iter().collect(), true)?
-    {
+    for Written { table, version, bytes } in database.cube().checkpoint_all()? {
         say(&format!("{table}: a checkpoint of {}; version {version}", format_bytes(bytes)))?;
     }
     Ok(())

@@ -60,8 +60,10 @@ impl Apply {
         let name = self.file.display().to_string();
         let text = String::from_utf8(crate::cells::read(&self.file, MAX_MODEL_BYTES)?)
             .map_err(|_| Error::Invalid(format!("{name} is not UTF-8 text; save it as UTF-8")))?;
+        let file = std::path::absolute(&self.file)?;
+        let folder = file.parent().unwrap_or(&file);
         let ApplyReport { changes, version, notes, .. } =
-            database.store_model(&name, &text, self.message, self.dry_run)?;
+            database.store_model(&name, &text, folder, self.message, self.dry_run)?;
         notes.iter().for_each(|note| eprintln!("warning: {note}"));
         changes.iter().try_for_each(|change| say(change))?;
         let outcome = match (changes.is_empty(), self.dry_run) {

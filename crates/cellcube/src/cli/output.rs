@@ -35,7 +35,7 @@ pub struct Reading {
     /// With `off`, read the rows even where a rollup could answer
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     rollups: Switch,
-    /// With `off`, use no partial aggregate twice
+    /// With `off`, use no partial aggregate twice, and ask each source afresh
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     cache: Switch,
 }
@@ -51,7 +51,10 @@ impl Reading {
     /// Only JSON has a place for the slicers and the version, so they go to standard error too.
     pub fn ask(self, database: &Database, question: Question) -> Result<(), Error> {
         let (no_cache, no_rollups) = (self.cache == Switch::Off, self.rollups == Switch::Off);
-        let answer = database.ask(question, Options { at: self.at.at, no_cache, no_rollups })?;
+        let answer = database.ask(
+            question,
+            Options { at: self.at.at, no_cache, no_rollups, ..Options::default() },
+        )?;
         let About { slicers, version, .. } = answer.about().clone();
         self.output.answer(answer)?;
         for (slicer, value) in slicers {

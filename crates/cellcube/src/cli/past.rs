@@ -92,6 +92,7 @@ impl Log {
                 "tags",
                 text(&|logged| Some(tags.get(&logged.commit.version.to_string())?.join(", "))),
             ),
+            ("author", text(&|logged| logged.commit.author.clone())),
             ("message", text(&|logged| logged.commit.message.clone())),
         ];
         self.output.columns(columns, &version)

@@ -1,47 +1,111 @@
 //! `serve`.
 
-use std::io::ErrorKind;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use cellcube::{Database, Error};
+use cellcube_cube::memory::{format_bytes, parse_bytes};
 use cellcube_cube::{Due, GARBAGE_FACTOR};
-use cellcube_gateway::Server;
-use clap::Args;
+use cellcube_gateway::{Limits, Server, Settings};
+use cellcube_query::{MAX_NESTING, MAX_SQL_BYTES, SqlLimits, parse_duration};
+use clap::{Args, value_parser};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[derive(Args)]
 pub struct Serve {
-    /// A loopback address and a port; port 0 takes any that is free
+    /// For HTTP. Port 0 takes any that is free; an address beyond loopback needs a token
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7070", value_parser = address)]
     listen: SocketAddr,
-    /// Rewrite a segment once more than this share of its rows has been replaced or deleted
+    /// For psql, psycopg, JDBC and other clients of Postgres, such as 127.0.0.1:5432
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    pg_listen: Option<SocketAddr>,
+    /// Speak only TLS, with this chain of certificates, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Add a line of JSON for each request to this file; `-` is standard error
+    #[arg(long, value_name = "FILE")]
+    request_log: Option<PathBuf>,
+    /// Memory for whole answers; 0 keeps none [default: 256MiB, or a sixteenth of --memory]
+    #[arg(long, value_name = "SIZE", value_parser = size_or_none)]
+    answer_cache: Option<usize>,
+    /// Rewrite a segment once more than this share of its rows has been replaced or deleted: 0.01 to 0.9
     #[arg(long, value_name = "SHARE", default_value_t = GARBAGE_FACTOR, value_parser = share)]
     garbage_factor: f64,
     /// Write a checkpoint of a table once it has had a change for this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
-    checkpoint_every: u32,
+    #[arg(long, value_name = "TIME", default_value = "300s", value_parser = parse_duration)]
+    checkpoint_every: Duration,
+    #[command(flatten)]
+    most: Most,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+struct Most {
+    /// The body of a request
+    #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = parse_bytes)]
+    max_body: usize,
+    /// The text of a query, with its parameters
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = sql_size)]
+    max_sql: usize,
+    /// Levels of brackets in a query
+    #[arg(long, value_name = "N", default_value_t = MAX_NESTING as u32, value_parser = value_parser!(u32).range(1..=MAX_NESTING as i64))]
+    max_nesting: u32,
+    /// An answer, as it is sent
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_bytes)]
+    max_answer: usize,
+    /// The time of a query
+    #[arg(long, value_name = "TIME", default_value = "300s", value_parser = parse_duration)]
+    max_time: Duration,
+    /// Queries at once
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u32).range(1..=256))]
+    max_queries: u32,
+    /// Requests a second, for each token, or each address that has none [default: any number]
+    #[arg(long, value_name = "N")]
+    max_rate: Option<NonZeroU32>,
+    /// Connections at once, for each protocol
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    max_connections: u32,
 }
 
 impl Serve {
+    fn settings(self) -> Settings {
+        let Self { listen, pg_listen, request_log, most, .. } = self;
+        let limits = Limits {
+            body_bytes: most.max_body,
+            sql: SqlLimits { bytes: most.max_sql, nesting: most.max_nesting as usize },
+            answer_bytes: most.max_answer,
+            query_time: most.max_time,
+            queries: most.max_queries as usize,
+            rate: most.max_rate,
+            connections: most.max_connections as usize,
+            cache_bytes: self.answer_cache,
+        };
+        let (tls, checkpoint_every) = (self.tls_cert.zip(self.tls_key), self.checkpoint_every);
+        Settings { listen, pg_listen, tls, request_log, limits, checkpoint_every }
+    }
+
     pub fn run(self, database: &Database) -> Result<(), Error> {
         database.cube().set_garbage_factor(self.garbage_factor);
         let (engine, runtime) = database.internals();
-        let server =
-            runtime.block_on(Server::bind(engine.clone(), self.listen)).map_err(|error| {
-                let taken = error.kind() == ErrorKind::AddrInUse;
-                let remedy = if taken { "; choose another port with --listen" } else { "" };
-                Error::Invalid(format!("cannot listen on {}: {error}{remedy}", self.listen))
-            })?;
+        let server = runtime.block_on(Server::bind(engine.clone(), self.settings()));
+        let server = server.map_err(|error| Error::Invalid(error.to_string()))?;
         let _inside = runtime.enter();
         let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        eprintln!("Serving SQL at http://{}/v1/sql (Ctrl-C stops)", server.address()?);
-        runtime.block_on(async {
-            tokio::select! {
-                ended = server.run(Duration::from_secs(self.checkpoint_every.into())) => ended,
-                () = any(&mut signals) => Ok(()),
-            }
-        })?;
+        eprintln!("Serving SQL at {}/v1/sql (Ctrl-C stops)", server.url()?);
+        if let Some(address) = server.pg_address()? {
+            eprintln!("Serving Postgres at postgresql://{address}/cellcube");
+        }
+        if server.is_bare() {
+            eprintln!(
+                "warning: tokens and answers cross the network in the clear; add --tls-cert and --tls-key"
+            );
+        }
+        runtime.block_on(server.run(any(&mut signals)))?;
         // Every write is in the log, so a second signal loses nothing.
         runtime.spawn(async move {
             tokio::select! {
@@ -65,7 +129,7 @@ async fn any([one, other]: &mut [Signal; 2]) {
     }
 }
 
-/// Only `localhost` is looked up: no other name could be allowed.
+/// Only `localhost` is looked up, so that no name server decides who can connect.
 fn address(typed: &str) -> Result<SocketAddr, &'static str> {
     let local = || typed.starts_with("localhost:").then(|| typed.to_socket_addrs().ok()?.min())?;
     typed.parse().ok().or_else(local).ok_or("write an address and a port, such as 127.0.0.1:7070")
@@ -77,4 +141,13 @@ fn share(typed: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|share| (0.01..=0.9).contains(share))
         .ok_or("write a number from 0.01 to 0.9")
+}
+
+fn size_or_none(typed: &str) -> Result<usize, String> {
+    if typed == "0" { Ok(0) } else { parse_bytes(typed) }
+}
+
+fn sql_size(typed: &str) -> Result<usize, String> {
+    let bytes = Some(parse_bytes(typed)?).filter(|&bytes| bytes <= MAX_SQL_BYTES);
+    bytes.ok_or_else(|| format!("it can be at most {}", format_bytes(MAX_SQL_BYTES)))
 }

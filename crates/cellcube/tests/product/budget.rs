@@ -143,8 +143,8 @@ fn mistakes_in_the_settings_are_named() {
 #[test]
 fn a_query_that_does_not_fit_spills_or_is_refused_and_the_server_lives() {
     let space = Workspace::new();
-    let server =
-        Server::of(&mut space.command(&format!("{SERVE} --memory 300MiB --swap-dir swap")));
+    let flags = "--memory 300MiB --swap-dir swap --max-answer 100MiB";
+    let server = Server::of(&mut space.command(&format!("{SERVE} {flags}")));
     let wide = "SELECT value, repeat(CAST(value % 977 AS TEXT), 400) AS note FROM range(100000)";
     let sorted = format!(
         "SELECT max(n * 100000 + value) FROM (SELECT value, row_number() OVER (ORDER BY note, value) AS n FROM ({wide}))"
@@ -183,14 +183,14 @@ fn a_query_that_does_not_fit_spills_or_is_refused_and_the_server_lives() {
         &format!("SELECT cardinality(array_agg(note)) FROM ({wide})"),
         "budget of 300 MiB",
     );
-    server.refuses(wide, "budget of 300 MiB");
+    server.refuses(wide, "--max-answer");
     assert_eq!(
         server.post("SELECT query_bytes < 1000000 FROM system.process").1["rows"],
         json!([[true]])
     );
 
     fs::remove_dir(space.path("swap")).unwrap();
-    server.fails("POST /v1/sql", &sorted, 500, "nothing can be swapped to swap");
+    server.fails("POST /v1/sql?cache=off", &sorted, 507, "nothing can be swapped to swap");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Checkpoints are a short cut: whatever becomes of them, the answers are the log's.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -216,5 +217,34 @@ fn a_folder_that_cannot_be_written_stops_no_query() {
     load_day(&space, 3, 2);
     space.file("cellcube-data/checkpoints", "in the way");
     space.fails("checkpoint", &["no checkpoint can be written", "checkpoints"]);
+    assert_eq!(ask(&space, TOTALS), (RIGHT.into(), false));
+}
+
+/// One element of a vector of the second day, in place.
+fn spoil_a_vector(pack: &Path) {
+    let run = [2_f64.to_le_bytes(); 600].concat();
+    let start = fs::read(pack).unwrap().windows(run.len()).position(|own| own == run).unwrap();
+    let file = fs::File::options().write(true).open(pack).unwrap();
+    file.write_all_at(&1e9_f64.to_le_bytes(), start as u64 + 8 * 299).unwrap();
+}
+
+#[test]
+fn damage_under_a_running_server_is_not_copied_into_a_new_checkpoint() {
+    let (space, pack) = furnished();
+    space.apply("memory.tables.t.hot = 0");
+    let server = Server::start(&space);
+    let totals = || server.post(TOTALS).1["rows"].clone();
+    assert_eq!(totals()[1], json!(["2026-03-03", 100, 200.0]));
+    spoil_a_vector(&pack);
+    assert_ne!(totals()[1][2], 200.0, "the file is mapped");
+    server.ok("DELETE /v1/tables/t/rows?where=k>=50", "");
+    eventually(|| totals()[1] == json!(["2026-03-03", 50, 100.0]));
+}
+
+#[test]
+fn the_command_mends_a_damaged_checkpoint() {
+    let (space, pack) = furnished();
+    spoil_a_vector(&pack);
+    assert_eq!(space.run("checkpoint").1.matches("rebuilt from the log").count(), 1);
     assert_eq!(ask(&space, TOTALS), (RIGHT.into(), false));
 }

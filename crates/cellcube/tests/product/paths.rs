@@ -229,7 +229,12 @@ fn sorted(
 
 /// Gives the one answer.
 fn on_every_path(session: &Session, question: &Question, at: &Option<String>) -> Vec<Vec<String>> {
-    let options = |no_rollups, no_cache| Options { at: at.clone(), no_cache, no_rollups };
+    let options = |no_rollups, no_cache| Options {
+        at: at.clone(),
+        no_cache,
+        no_rollups,
+        ..Options::default()
+    };
     let expected = sorted(session, question, options(true, true), true);
     for (no_rollups, no_cache) in [(false, true), (true, false), (true, true)] {
         let found = sorted(session, question, options(no_rollups, no_cache), false);

@@ -162,7 +162,12 @@ fn check(database: &Database, at: Option<&String>, rows: &[Row], turn: usize) {
     let expected = groups
         .iter()
         .map(|(keys, sums)| Vec::from_iter(keys.iter().chain(sums).map(i64::to_string)));
-    let options = Options { at: at.cloned(), no_cache: turn % 5 < 2, no_rollups: turn % 7 < 2 };
+    let options = Options {
+        at: at.cloned(),
+        no_cache: turn % 5 < 2,
+        no_rollups: turn % 7 < 2,
+        ..Options::default()
+    };
     assert_eq!(
         rows_of(database.ask(Question::Sql(sql.clone()), options).unwrap()),
         Vec::from_iter(expected),

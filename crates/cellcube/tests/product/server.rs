@@ -30,7 +30,8 @@ fn it_makes_a_store_and_sees_other_processes_loads_at_once() {
 
 #[test]
 fn it_answers_in_three_formats_and_refuses_what_it_does_not_know() {
-    let server = Server::start(&Workspace::new());
+    let space = Workspace::new();
+    let server = Server::start(&space);
     let query = "/v1/sql?q=SELECT+1+AS+a,+NULL+AS+b";
     let csv = server.get(&format!("{query}&format=csv")).body_mut().read_to_string().unwrap();
     assert_eq!(csv, "a,b\n1,\n");
@@ -72,7 +73,8 @@ fn its_sql_only_reads_and_reaches_no_file() {
 
 #[test]
 fn sql_past_a_limit_is_refused_and_sql_within_it_runs() {
-    let server = Server::start(&Workspace::new());
+    let space = Workspace::new();
+    let server = Server::start(&space);
     let chain = |link: &str, count: usize| format!("SELECT 1{}", link.repeat(count));
     server.refuses(&chain(" ", 256 << 10), "256 KiB");
     server.refuses(&chain("+1", 100_000), "operators");

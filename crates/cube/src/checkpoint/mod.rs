@@ -1,7 +1,7 @@
 //! Checkpoints: the catalog and each table, as files from which a process can start.
 //!
-//! Invariant: a checkpoint is only ever a short cut. No byte of one is used before it has matched
-//! its checksum, and whatever fails is read from the log. So nothing here waits for the disk.
+//! Invariant: a checkpoint is only ever a short cut. Its bytes must match their checksums when they
+//! are opened or copied, and whatever fails is read from the log. So nothing here waits for the disk.
 //!
 //! ```text
 //! checkpoints/catalog
@@ -74,10 +74,12 @@ impl Home {
 
     /// For a pack that has failed. One that a later checkpoint has cleared away is no cause for alarm.
     pub(crate) fn discard(&self, schema: &TableSchema, fault: &Fault) {
-        if self.manifest(schema).is_some_and(|latest| latest.packs().contains(&fault.path)) {
+        let is_named =
+            self.manifest(schema).is_some_and(|latest| latest.packs().contains(&fault.path));
+        let is_known = !self.damaged.lock().insert(schema.name.clone());
+        if is_named && !(is_known && fault.cause.kind() == std::io::ErrorKind::NotFound) {
             self.reject(&format!("`{}`", schema.name), fault);
         }
-        self.damaged.lock().insert(schema.name.clone());
     }
 
     /// Unless a warning has said why there is none.

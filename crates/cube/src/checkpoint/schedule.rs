@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::time::{Duration, Instant};
 
-use super::{CATALOG, Fault, Manifest, file};
-use crate::Result;
+use super::{CATALOG, Checked, Fault, Manifest, file};
 use crate::cube::Cube;
 use crate::table::{Follower, Table};
+use crate::{CubeError, Result};
 
 /// So much of the log takes about as long to read as a process takes to start.
 pub(crate) const LARGE_BYTES: usize = 32 << 20;
@@ -83,6 +83,21 @@ impl Cube {
         let Some(info) = self.outline()?.tables.get(name).cloned() else { return Ok(false) };
         let before = cellcube_store::AddedId(info.last_commit.0 - 1);
         self.home.is_large(&self.changes(&info, before)?)
+    }
+
+    /// Writes those of all tables, and keeps no byte of the old ones that it has not checked.
+    pub fn checkpoint_all(&self) -> Result<Vec<Written>> {
+        let tables = self.outline()?.tables;
+        for schema in tables.values().map(|info| &info.schema) {
+            for slice in self.home.manifest(schema).iter().flat_map(|saved| saved.slices.values()) {
+                if let Err(CubeError::Checkpoint(fault)) =
+                    slice.check(Checked::Nothing, Checked::All)
+                {
+                    self.home.discard(schema, &fault);
+                }
+            }
+        }
+        self.checkpoint(&tables.keys().cloned().collect(), true)
     }
 
     /// Writes those of these tables, reading them if need be. Unknown names are passed over.

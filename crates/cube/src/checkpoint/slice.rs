@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use cellcube_vector::memory::{Lane, page_bytes};
-use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -35,7 +34,6 @@ pub(crate) enum Checked {
 pub(crate) struct SavedSlice {
     folder: PathBuf,
     pub segments: Vec<SavedSegment>,
-    checked: Mutex<Checked>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,11 +63,7 @@ pub(super) fn pack_path(folder: &Path, pack: u64) -> PathBuf {
 
 impl SavedSlice {
     pub(super) fn new(folder: &Path, segments: Vec<SavedSegment>) -> Arc<Self> {
-        Arc::new(Self {
-            folder: folder.to_owned(),
-            segments,
-            checked: Mutex::new(Checked::Nothing),
-        })
+        Arc::new(Self { folder: folder.to_owned(), segments })
     }
 
     pub fn bytes(&self) -> usize {
@@ -84,22 +78,20 @@ impl SavedSlice {
         pack_path(&self.folder, place.pack)
     }
 
-    /// Reads what is wanted, unless this process has done so, and says how much is now checked.
-    pub fn check(&self, wanted: Checked) -> Result<Checked> {
-        let mut checked = self.checked.lock();
+    /// Reads what is wanted beyond what is `checked`, and says how much is checked now.
+    pub fn check(&self, checked: Checked, wanted: Checked) -> Result<Checked> {
         let scalars = self.segments.iter().map(|own| &own.scalars);
         let vectors = || self.segments.iter().flat_map(|own| own.vectors.iter().flatten());
         let wanted = if vectors().next().is_none() { Checked::All } else { wanted };
-        let mut places = Vec::from_iter(scalars.filter(|_| *checked < Checked::Scalars));
-        places.extend(vectors().filter(|_| *checked < wanted && wanted == Checked::All));
+        let mut places = Vec::from_iter(scalars.filter(|_| checked < Checked::Scalars));
+        places.extend(vectors().filter(|_| checked < wanted && wanted == Checked::All));
         places.par_iter().with_max_len(1).try_for_each(|place| {
             let mut sum = XxHash3_64::new();
             self.read(place, |piece| sum.write(piece))?;
             let damaged = || Fault::at(&self.path(place))(invalid("it is damaged"));
             (sum.finish() == place.checksum).then_some(()).ok_or_else(damaged)
         })?;
-        *checked = wanted.max(*checked);
-        Ok(*checked)
+        Ok(wanted.max(checked))
     }
 
     /// Its scalars have been checked.
@@ -128,7 +120,8 @@ impl SavedSlice {
                 scalars: Some(extent(&saved.scalars, placement.scalar_lane())?),
                 vectors: saved.vectors.iter().enumerate().map(column).collect::<Result<_>>()?,
             };
-            let segment = Segment::unpack(extents, kinds, placement)?;
+            let mut segment = Segment::unpack(extents, kinds, placement)?;
+            segment.is_from_pack = true;
             for (id, place) in saved.vectors.iter().enumerate() {
                 place.iter().for_each(|place| _ = segment.checksum(Some(id), || place.checksum));
             }

@@ -11,7 +11,7 @@ use cellcube_vector::memory::Memory;
 use roaring::RoaringBitmap;
 
 use super::selector::intersection;
-use super::{Expr, RowExpr, Selection};
+use super::{Expr, RowExpr, Selection, Stop};
 use crate::Result;
 use crate::catalog::SliceKey;
 use crate::checkpoint::Checked;
@@ -30,7 +30,9 @@ pub struct Scan {
     pub(crate) slices: Vec<Segments>,
     /// For each segment, which of `slices` has it, and where.
     segments: Vec<(usize, usize)>,
+    /// Where one is tried row by row, that is only on rows that meet those before it.
     pub(super) conditions: Vec<Expr>,
+    pub stop: Stop,
 }
 
 impl Scan {
@@ -71,7 +73,15 @@ impl Scan {
             .flat_map(|(slice, own)| (0..own.len()).map(move |at| (slice, at)))
             .collect();
         let (memory, keys) = (table.memory().clone(), keys.into_iter().cloned().collect());
-        Ok(Some(Self { schema: schema.clone(), memory, keys, slices, segments, conditions }))
+        Ok(Some(Self {
+            schema: schema.clone(),
+            memory,
+            keys,
+            slices,
+            segments,
+            conditions,
+            stop: Stop::default(),
+        }))
     }
 
     pub fn segments(&self) -> usize {
@@ -127,7 +137,7 @@ impl Scan {
                 .rows_in_each(&Vec::from_iter(open.iter().map(|finding| &*finding.part.segment)));
             open.into_iter().zip(found).for_each(|(finding, rows)| finding.settle(condition, rows));
         }
-        all.into_iter().map(|finding| finding.finish(&self.schema))
+        all.into_iter().map(|finding| self.stop.check().and_then(|()| finding.finish(&self.schema)))
     }
 }
 

@@ -17,6 +17,7 @@ mod totals;
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use aggregation::Aggregation;
 use arrow::array::ArrayRef;
@@ -33,8 +34,8 @@ pub(crate) use selection::take_column;
 pub use selector::{Selector, Test, Wanted};
 pub(crate) use totals::{Input, Piece};
 
-use crate::Result;
 pub use crate::table::{Key, KeyRange};
+use crate::{CubeError, Result};
 
 /// An expression of one row's columns. It gives equal results for equal rows.
 pub trait RowExpr: Debug + Send + Sync {
@@ -55,3 +56,20 @@ pub trait RowExpr: Debug + Send + Sync {
 }
 
 pub type Expr = Arc<dyn RowExpr>;
+
+/// Raised when nobody waits for an answer any longer.
+#[derive(Clone, Debug, Default)]
+pub struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match self.0.load(Ordering::Relaxed) {
+            true => Err(CubeError::Invalid("the query was cancelled".to_owned())),
+            false => Ok(()),
+        }
+    }
+}

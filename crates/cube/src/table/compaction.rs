@@ -110,6 +110,7 @@ pub(super) fn plan<'a>(
 impl Merge {
     /// One segment of the live rows.
     pub fn run(&self, kinds: &[ColumnType], placement: &Arc<Placement>) -> Result<Segment> {
+        self.old.iter().try_for_each(|part| part.segment.check_before_copying())?;
         if let Some(garbage_factor) = self.relocation {
             return self.old[0].segment.relocated(garbage_factor, kinds, placement);
         }

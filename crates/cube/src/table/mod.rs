@@ -21,7 +21,7 @@ mod serials;
 mod slice;
 mod usage;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -46,8 +46,10 @@ pub(crate) use serials::{Serial, Serials};
 pub(crate) use slice::{Open, Rows, Segments, Slice, Stored};
 pub use usage::Usage;
 
+use crate::Result;
 use crate::catalog::{SliceKey, TableInfo};
 use crate::home::Home;
+use crate::scan::Expr;
 
 #[derive(Debug)]
 pub struct Table {
@@ -79,6 +81,21 @@ impl Table {
             home: home.clone(),
             references: Mutex::default(),
         }
+    }
+
+    /// The same with only the slices that meet these conditions on the slicers. No rollup may be
+    /// shown it, since it would take the others to be gone.
+    pub fn within(&self, conditions: &[Expr]) -> Result<Self> {
+        let kept = BTreeSet::from_iter(self.slices_meeting(&self.info.schema, conditions)?);
+        let (mut info, mut slices) = (self.info.clone(), self.slices.clone());
+        Arc::make_mut(&mut info.slices).retain(|key, _| kept.contains(key));
+        slices.retain(|key, _| kept.contains(key));
+        Ok(Self {
+            slices,
+            version: self.version.clone(),
+            placement: self.placement.clone(),
+            ..Self::empty(&self.home, info)
+        })
     }
 
     pub fn memory(&self) -> &Arc<Memory> {

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use cellcube_vector::memory::{Lane, Memory};
+use cellcube_vector::memory::{Lane, Memory, page_bytes};
 
 use super::segment::SEGMENT_ROWS;
 use crate::model::Model;
 use crate::schema::TableSchema;
+
+/// A block holds this much, or 16 vectors, whatever is set: a segment takes some 4 kB of the heap.
+const LEAST_SEGMENT_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Placement {
@@ -36,7 +39,8 @@ impl Placement {
     /// For a column whose vectors take `vector_bytes` each.
     pub fn lane(&self, column: usize, vector_bytes: usize) -> Lane {
         let (own, swapped) = self.columns.get(column).copied().unwrap_or_default();
-        Lane { block_bytes: own.unwrap_or(self.block_bytes(vector_bytes)), swapped }
+        let least = (16 * vector_bytes).min(LEAST_SEGMENT_BYTES).next_multiple_of(page_bytes());
+        Lane { block_bytes: own.unwrap_or(self.block_bytes(vector_bytes)).max(least), swapped }
     }
 
     /// For all that is no vector.

@@ -1,15 +1,17 @@
 //! A segment: some rows of one slice, by column. It never changes.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, Int64Array};
 use arrow::compute::{max, min};
 use arrow::datatypes::DataType;
 use cellcube_store::RowKey;
 use cellcube_vector::memory::Extent;
+use twox_hash::XxHash3_64;
 
 use super::packing::{Extents, Runs};
 use super::{Bitmaps, Placement, wholes};
+use crate::CubeError;
 use crate::vectors::Vectors;
 
 /// Few enough that a dictionary's codes fit in 16 bits.
@@ -31,6 +33,8 @@ pub(crate) struct Segment {
     bitmaps: Box<[OnceLock<Box<Bitmaps>>]>,
     /// By column id, and then that of the scalars.
     checksums: Box<[OnceLock<u64>]>,
+    /// Its bytes are, or were, those of a checkpoint's file.
+    pub is_from_pack: bool,
 }
 
 type Extremes = Option<(i64, i64)>;
@@ -46,6 +50,7 @@ impl Segment {
             extremes: columns.iter().map(|_| OnceLock::new()).collect(),
             bitmaps: columns.iter().map(|_| OnceLock::new()).collect(),
             checksums: Box::default(),
+            is_from_pack: false,
             columns,
         }
     }
@@ -93,6 +98,20 @@ impl Segment {
     /// Of a column's vectors, or with `None` of the scalars. `compute` is called only once.
     pub fn checksum(&self, column: Option<usize>, compute: impl FnOnce() -> u64) -> u64 {
         *self.checksums[column.unwrap_or(self.columns.len())].get_or_init(compute)
+    }
+
+    /// A copy gets new checksums, which would hide any damage that a file has taken since it was opened.
+    pub(super) fn check_before_copying(&self) -> crate::Result<()> {
+        let extents = self.extents.vectors.iter().chain([&self.extents.scalars]);
+        let is_whole = |(extent, checksum): (&Option<Arc<Extent>>, &OnceLock<u64>)| {
+            extent.as_ref().is_none_or(|extent| {
+                extent.touch();
+                checksum.get() == Some(&XxHash3_64::oneshot((**extent).as_ref()))
+            })
+        };
+        (!self.is_from_pack || extents.zip(&self.checksums).all(is_whole))
+            .then_some(())
+            .ok_or(CubeError::Spoiled)
     }
 
     /// A cold column gets none, as they would have to stay in RAM.

@@ -152,7 +152,9 @@ impl Table {
         let (_turn, home) = (stored.opening.lock(), self.home());
         let (open, saved) = (stored.get(wanted), stored.saved.lock().clone());
         let (None, Some(saved)) = (&open, saved) else { return Ok(open) };
-        let opened = saved.check(wanted).and_then(|checked| match stored.get(Checked::Scalars) {
+        let so_far = stored.get(Checked::Scalars);
+        let checked = if so_far.is_some() { Checked::Scalars } else { Checked::Nothing };
+        let opened = saved.check(checked, wanted).and_then(|checked| match so_far {
             Some(open) => Ok(stored.open.lock().insert((open, checked)).0.clone()),
             None => {
                 Ok(stored.set(saved.open(&self.info.schema.kinds(), self.placement())?, checked))

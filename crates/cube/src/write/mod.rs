@@ -56,6 +56,8 @@ pub struct WriteOptions {
     pub source: String,
     pub files: Vec<String>,
     pub message: Option<String>,
+    /// With none, the store's own.
+    pub author: Option<String>,
     /// Refuse, at the commit, a table that any other source has written to.
     pub sole_source: bool,
 }
@@ -100,8 +102,9 @@ impl Cube {
     pub fn target(&self, name: &str) -> Result<Target> {
         let catalog = self.catalog()?;
         let outline = catalog.outline(&self.home);
-        let existing =
-            outline.tables.contains_key(name).then(|| outline.loaded_info(name).cloned());
+        let is_taken =
+            outline.tables.contains_key(name) || outline.model.sources.contains_key(name);
+        let existing = is_taken.then(|| outline.loaded_info(name).cloned());
         Ok(Target { id: catalog.table_id(name), existing: existing.transpose()? })
     }
 }

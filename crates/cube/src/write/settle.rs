@@ -98,7 +98,9 @@ impl<'a> Settler<'a> {
         };
         let (source, message) = (load.options.source.clone(), load.options.message.clone());
         let files = load.options.files.clone();
-        let commit = Commit { source, files, message, tables: vec![change], ..Commit::default() };
+        let author = load.options.author.clone();
+        let commit =
+            Commit { source, files, message, author, tables: vec![change], ..Commit::default() };
         self.prepared = Some((last_commit, Settlement { commit, cells: removal.cells, catalog }));
         self.seen = version;
         Ok(())

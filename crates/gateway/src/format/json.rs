@@ -72,7 +72,7 @@ impl Encoder for Json<'_> {
     }
 }
 
-pub(super) fn values<'a>(
+pub(crate) fn values<'a>(
     field: &'a FieldRef,
     array: &'a dyn Array,
 ) -> io::Result<NullableEncoder<'a>> {

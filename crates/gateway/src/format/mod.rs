@@ -1,7 +1,7 @@
 //! Writes an answer, batch by batch. Only the table, which is for eyes, leaves anything out.
 
 mod csv;
-mod json;
+pub(crate) mod json;
 mod table;
 
 use std::io::{self, Write};
@@ -17,7 +17,7 @@ use parquet::file::properties::WriterProperties;
 /// Parquet holds a whole group of rows in memory before it writes any.
 const ROW_GROUP_BYTES: usize = 64 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
     Table,
     Csv,

@@ -1,107 +1,188 @@
-//! Answers a question. An answer is made whole before it is sent, so a 200 is never cut short by
-//! an error.
+//! Answers a question, with the headers by which clients and proxies cache it (RFC 9110 and 9111).
 
-use std::io::{self, Write};
-use std::sync::Arc;
-use std::time::Duration;
+use std::convert::Infallible;
+use std::time::Instant;
 
-use axum::http::{HeaderValue, header};
-use axum::response::IntoResponse;
-use cellcube_cube::memory::Reservation;
-use cellcube_query::{Engine, Options, Question};
-use futures::TryStreamExt;
-use tokio::task::JoinSet;
+use axum::body::Body;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::response::Response;
+use cellcube_query::{About, Question};
 
+use super::front::Visit;
 use super::request::Parameters;
-use super::{Problem, Reply, with_version};
+use super::{App, Problem, Reply, with_version};
 use crate::Format;
+use crate::answers::{Ask, Caching, Given, Proof};
 
-const MAX_ANSWER_BYTES: usize = 256 << 20;
-const MAX_TIME: Duration = Duration::from_secs(300);
-/// A batch of up to this much memory is written out sooner than another thread could take over.
-const QUICK_BYTES: usize = 256 << 10;
+const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+/// How the cache was used, for the log.
+#[derive(Clone, Copy)]
+pub(super) struct CacheUse(pub &'static str);
+
+/// Who asks, and what they say of caches.
+pub(super) struct Asker {
+    pub visit: Visit,
+    method: Method,
+    headers: HeaderMap,
+}
+
+impl<S: Sync> FromRequestParts<S> for Asker {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        let visit = parts.extensions.remove().expect("a query's route has passed the front");
+        Ok(Self {
+            visit,
+            method: parts.method.clone(),
+            headers: std::mem::take(&mut parts.headers),
+        })
+    }
+}
+
+impl Asker {
+    fn items(&self, name: HeaderName) -> impl Iterator<Item = &str> {
+        let values = self.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+        values.flat_map(|value| value.split(',')).map(str::trim)
+    }
+
+    fn caching(&self) -> Caching {
+        let command = |item: &str| match &*item.to_lowercase() {
+            "no-store" => Caching::NoStore,
+            "no-cache" | "max-age=0" => Caching::Refresh,
+            _ => Caching::On,
+        };
+        let name = if self.headers.contains_key(header::CACHE_CONTROL) {
+            header::CACHE_CONTROL
+        } else {
+            header::PRAGMA
+        };
+        self.items(name).map(command).max().unwrap_or_default()
+    }
+
+    /// The status that its preconditions call for, if they call for one.
+    fn verdict(&self, tag: Option<&str>) -> Option<StatusCode> {
+        // It asks for a strong match, which no weak tag gives.
+        if self.headers.contains_key(header::IF_MATCH)
+            && !self.items(header::IF_MATCH).any(|item| item == "*")
+        {
+            return Some(StatusCode::PRECONDITION_FAILED);
+        }
+        let opaque = |tag: &'_ str| tag.trim_start_matches("W/").to_owned();
+        let is_held = self
+            .items(header::IF_NONE_MATCH)
+            .any(|item| item == "*" || Some(opaque(item)) == tag.map(opaque));
+        is_held.then_some(if self.method.is_safe() {
+            StatusCode::NOT_MODIFIED
+        } else {
+            StatusCode::PRECONDITION_FAILED
+        })
+    }
+}
 
 /// `parameters` has only those left that every question takes.
 pub(super) async fn respond(
-    engine: Arc<Engine>,
+    app: &App,
+    asker: Asker,
     question: Question,
     mut parameters: Parameters,
 ) -> Reply {
     let formats = [("json", Format::Json), ("csv", Format::Csv), ("arrow", Format::Arrow)];
     let (at, format) = (parameters.one("at")?, parameters.choice("format", &formats)?);
-    let mut is_off = |name| parameters.choice(name, &[("on", false), ("off", true)]);
-    let (no_cache, no_rollups) = (is_off("cache")?, is_off("rollups")?);
-    let options =
-        Options { at, no_cache: no_cache == Some(true), no_rollups: no_rollups == Some(true) };
-    parameters.finish()?;
-
-    // In a task of its own, a panic becomes an error. The set aborts it if the client goes away.
-    let mut task = JoinSet::new();
-    task.spawn(answer(engine, question, options, format.unwrap_or(Format::Json)));
-    let Ok(joined) = tokio::time::timeout(MAX_TIME, task.join_next()).await else {
-        let seconds = MAX_TIME.as_secs();
-        let detail =
-            format!("the query ran for over {seconds} s; narrow it, or use the command line");
-        return Err(Problem::bad_request(detail));
+    let mut is_off = |name| {
+        parameters.choice(name, &[("on", false), ("off", true)]).map(|off| off == Some(true))
     };
-    joined.expect("one task was spawned").map_err(Problem::internal)?
+    let (no_cache, no_rollups) = (is_off("cache")?, is_off("rollups")?);
+    let (is_streamed, format) = (parameters.flag("stream")?, format.unwrap_or(Format::Json));
+    parameters.finish()?;
+    let at = app.version_of(at).await?;
+    let Visit { caller, store, .. } = &asker.visit;
+    let ask = Ask { question, format, at, sight: caller.sight.clone(), no_rollups };
+    let caching = asker.caching().max(if no_cache { Caching::Refresh } else { Caching::On });
+    if is_streamed {
+        let (about, pieces) = app.answers.stream(ask, caching != Caching::On).await?;
+        let mut response = described(Body::from_stream(pieces), format, &about, &about.version);
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        return Ok(response);
+    }
+
+    let Given { made, version, cache } = app.answers.get(&ask, caching, store).await?;
+    let (tag, named) = (
+        made.proof.as_ref().map(|proof| &*proof.tag),
+        version.as_ref().unwrap_or(&made.about.version),
+    );
+    let mut response = match asker.verdict(tag) {
+        None => described(made.payload.body(version.as_deref()), format, &made.about, named),
+        Some(StatusCode::NOT_MODIFIED) => {
+            let mut response = with_version(Response::default(), named);
+            *response.status_mut() = StatusCode::NOT_MODIFIED;
+            response
+        }
+        Some(status) => {
+            return Err(Problem::new(
+                status,
+                "the request's If-Match or If-None-Match does not hold; revalidate with a GET",
+            ));
+        }
+    };
+    let is_whole = response.status() == StatusCode::OK;
+    let (headers, plain) = (response.headers_mut(), |text: &str| {
+        HeaderValue::from_str(text).expect("it is plain ASCII")
+    });
+    headers.extend(
+        (is_whole && !made.payload.is_held())
+            .then(|| (header::CONTENT_LENGTH, made.payload.len().into())),
+    );
+    headers.extend(tag.map(|tag| (header::ETAG, plain(tag))));
+    headers
+        .insert(header::CACHE_CONTROL, plain(&control(made.proof.as_ref(), caller.name.is_some())));
+    headers.insert(header::VARY, HeaderValue::from_static("accept-encoding, authorization"));
+    let status = match cache {
+        "hit" => "cellcube; hit",
+        "miss" => "cellcube; fwd=miss",
+        _ => "cellcube; fwd=request",
+    };
+    headers.insert(CACHE_STATUS, HeaderValue::from_static(status));
+    response.extensions_mut().insert(CacheUse(cache));
+    Ok(response)
 }
 
-async fn answer(
-    engine: Arc<Engine>,
-    question: Question,
-    options: Options,
-    format: Format,
-) -> Reply {
-    let mut answer = engine.answer(question, options).await?;
-    let unwritable = |error: io::Error| Problem::bad_request(error.to_string());
-    let (mut body, about) =
-        (Bounded(Vec::new(), engine.cube().memory().reservation()), &answer.about);
-    let mut encoder = format.encoder(&mut body, &answer.schema, about).map_err(unwritable)?;
-    while let Some(batch) = answer.batches.try_next().await? {
-        let mut write = || encoder.write(&batch).map_err(unwritable);
-        match batch.get_array_memory_size() {
-            ..=QUICK_BYTES => write()?,
-            _ => tokio::task::block_in_place(write)?,
-        }
-    }
-    encoder.finish().map_err(unwritable)?;
-    let content_type = match format {
-        Format::Csv => "text/csv; charset=utf-8",
-        Format::Arrow => "application/vnd.apache.arrow.stream",
-        _ => "application/json",
-    };
-    let headers =
-        [(header::CONTENT_TYPE, content_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    let mut response = with_version((headers, body.0).into_response(), &about.version);
+/// `no-cache` lets a client keep an answer, and has it ask each time whether that still holds.
+fn control(proof: Option<&Proof>, is_private: bool) -> String {
+    let Some(proof) = proof else { return "no-store".to_owned() };
+    let left = proof
+        .expires
+        .map(|end| format!("max-age={}", end.saturating_duration_since(Instant::now()).as_secs()));
+    let parts = [
+        is_private.then_some("private"),
+        left.as_deref(),
+        proof.reads_store().then_some("no-cache"),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+}
+
+fn described(body: Body, format: Format, about: &About, version: &str) -> Response {
+    let mut response = Response::new(body);
+    *response.headers_mut() = HeaderMap::with_capacity(12);
+    let (mut response, content_type) = (
+        with_version(response, version),
+        match format {
+            Format::Csv => "text/csv; charset=utf-8",
+            Format::Arrow => "application/vnd.apache.arrow.stream",
+            _ => "application/json",
+        },
+    );
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     let slicers =
         url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&about.slicers).finish();
     let slicers = Some(("cellcube-slicers", &slicers)).filter(|_| !slicers.is_empty());
     for (name, text) in about.warnings.iter().map(|text| ("cellcube-warning", text)).chain(slicers)
     {
-        response.headers_mut().extend(
-            HeaderValue::from_str(text).map(|text| (header::HeaderName::from_static(name), text)),
-        );
+        HeaderValue::from_str(text).into_iter().for_each(|text| _ = headers.append(name, text));
     }
-    Ok(response)
-}
-
-struct Bounded(Vec<u8>, Reservation);
-
-impl Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_ANSWER_BYTES {
-            return Err(io::Error::other(format!(
-                "the answer is over {} MiB; ask for fewer rows, or use the command line, which has no limit",
-                MAX_ANSWER_BYTES >> 20
-            )));
-        }
-        // While it grows it is there twice.
-        self.1.reach(2 * (self.0.len() + bytes.len())).map_err(io::Error::other)?;
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    response
 }

@@ -25,7 +25,12 @@ pub(super) async fn put(
     body: Body,
 ) -> Reply {
     parameters.finish()?;
-    let json = request::whole(body, MAX_BODY_BYTES, "spread it over several columns").await?;
+    let json = request::whole(
+        body,
+        MAX_BODY_BYTES.min(app.limits.body_bytes),
+        "spread it over several columns",
+    )
+    .await?;
     let parse = || store::Body::parse(&json);
     let body = if json.len() < INLINE_BYTES { parse() } else { tokio::task::block_in_place(parse) };
     put_one(&app, keys, Some(body?)).await
@@ -56,7 +61,12 @@ async fn put_one(
 
 pub(super) async fn put_many(State(app): State<App>, parameters: Parameters, body: Body) -> Reply {
     parameters.finish()?;
-    let json = request::whole(body, MAX_PUTS_BYTES, "send the cells in several requests").await?;
+    let json = request::whole(
+        body,
+        MAX_PUTS_BYTES.min(app.limits.body_bytes),
+        "send the cells in several requests",
+    )
+    .await?;
     let receipt = write(&app, app.run(move |_| Ok(parse_puts(&json)?)).await?).await?;
     let (results, version) = (PutResult::all(&receipt), receipt.version.to_string());
     let count = |outcome| results.iter().filter(|result| result.outcome == outcome).count();

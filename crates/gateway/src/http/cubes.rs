@@ -8,7 +8,7 @@ use cellcube_cube::quoted;
 use cellcube_query::{Asking, CubeQuery, Question};
 use serde_json::json;
 
-use super::answer::respond;
+use super::answer::{Asker, respond};
 use super::request::{Parameters, Segments};
 use super::{App, Problem, Reply, reply, with_version};
 
@@ -40,6 +40,7 @@ async fn describe(app: App, named: Option<String>, mut parameters: Parameters) -
 
 pub(super) async fn ask(
     State(app): State<App>,
+    asker: Asker,
     Segments((cube, asking)): Segments<(String, String)>,
     mut given: Parameters,
 ) -> Reply {
@@ -69,5 +70,5 @@ pub(super) async fn ask(
         (query.measures, query.having) = (given.all("measures"), given.one("having")?);
         query.totals = given.flag("totals")?;
     }
-    respond(app.engine, Question::Cube(cube, asking, query), given).await
+    respond(&app, asker, Question::Cube(cube, asking, query), given).await
 }

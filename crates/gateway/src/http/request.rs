@@ -1,5 +1,6 @@
 //! The parts of a request, taken so that whatever is wrong with one becomes a problem.
 
+use std::borrow::Cow;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -7,16 +8,15 @@ use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use cellcube_cube::memory::format_bytes;
 use cellcube_cube::quoted;
 use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 
 use super::Problem;
+use crate::limits::{DRAIN, STALL};
 
-const MAX_WAIT_SECS: f64 = 60.0;
-/// A body that is refused is first read for this long: many clients hear no answer until they have
-/// sent all of it.
-const DRAIN: Duration = Duration::from_millis(250);
+pub(super) const MAX_WAIT_SECS: f64 = 60.0;
 
 /// The variable segments of the path.
 pub(super) struct Segments<T>(pub T);
@@ -34,7 +34,7 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Segment
 /// over a misspelt `at` would answer another question.
 pub(super) struct Parameters {
     given: Vec<(String, String)>,
-    known: Vec<&'static str>,
+    known: Vec<Cow<'static, str>>,
 }
 
 impl<S: Send + Sync> FromRequestParts<S> for Parameters {
@@ -46,27 +46,36 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
             query.map_err(|refusal| Problem::bad_request(refusal.body_text()))?.0;
         let marked = |text: &str| text.matches(char::REPLACEMENT_CHARACTER).count();
         let meant =
-            parts.uri.query().unwrap_or_default().to_uppercase().matches("%EF%BF%BD").count();
-        if given.iter().map(|(name, value)| marked(name) + marked(value)).sum::<usize>() > meant {
+            || parts.uri.query().unwrap_or_default().to_uppercase().matches("%EF%BF%BD").count();
+        let found = given.iter().map(|(name, value)| marked(name) + marked(value)).sum::<usize>();
+        if found > 0 && found > meant() {
             return Err(Problem::bad_request(
                 "a parameter is not UTF-8; percent-encode its UTF-8 bytes",
             ));
         }
-        Ok(Self { given, known: Vec::new() })
+        Ok(Self { given, known: Vec::with_capacity(16) })
     }
 }
 
 impl Parameters {
     /// A `-` in a name counts as `_`, so that a flag's name works too.
-    pub fn all(&mut self, name: &'static str) -> Vec<String> {
+    pub fn all(&mut self, name: impl Into<Cow<'static, str>>) -> Vec<String> {
+        let name = name.into();
+        let is_named = |given: &str| {
+            given.bytes().map(|own| if own == b'-' { b'_' } else { own }).eq(name.bytes())
+        };
+        let values = self
+            .given
+            .extract_if(.., |(given, _)| is_named(given))
+            .map(|(_, value)| value)
+            .collect();
         self.known.push(name);
-        let named = self.given.extract_if(.., |(given, _)| given.replace('-', "_") == name);
-        named.map(|(_, value)| value).collect()
+        values
     }
 
-    pub fn one(&mut self, name: &'static str) -> Result<Option<String>, Problem> {
+    pub fn one(&mut self, name: impl Into<Cow<'static, str>>) -> Result<Option<String>, Problem> {
         let mut values = self.all(name);
-        if values.len() > 1 {
+        if let (2.., Some(name)) = (values.len(), self.known.last()) {
             return Err(Problem::bad_request(format!("`{name}` is given twice; give it once")));
         }
         Ok(values.pop())
@@ -131,26 +140,38 @@ pub(super) fn number<T: FromStr>(name: &str, text: &str) -> Result<T, Problem> {
 /// Hands over the body piece by piece. One that says it is too long is not handed over at all.
 pub(super) async fn stream(
     body: Body,
-    most_bytes: u64,
+    most_bytes: usize,
     remedy: &str,
     mut take: impl FnMut(Bytes) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     let too_long = || {
-        let detail = format!("the body is over the limit of {} MiB; {remedy}", most_bytes >> 20);
+        let detail =
+            format!("the body is over the limit of {}; {remedy}", format_bytes(most_bytes));
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
     };
-    let (declared, mut bytes) = (body.size_hint().lower(), 0);
+    let (declared, mut bytes) = (body.size_hint().lower() as usize, 0);
     let mut pieces = body.into_data_stream();
     let cut_off = |error| {
         Problem::bad_request(format!("the body was cut off, and nothing was stored: {error}"))
     };
+    let stalled = |_| {
+        let detail =
+            format!("none of the body came for {STALL:?}, and nothing was stored; send it again");
+        Problem::new(StatusCode::REQUEST_TIMEOUT, detail)
+    };
     while declared.max(bytes) <= most_bytes {
-        let Some(piece) = pieces.try_next().await.map_err(cut_off)? else { return Ok(()) };
-        bytes += piece.len() as u64;
+        let next = tokio::time::timeout(STALL, pieces.try_next()).await.map_err(stalled)?;
+        let Some(piece) = next.map_err(cut_off)? else { return Ok(()) };
+        bytes += piece.len();
         (bytes <= most_bytes).then(|| take(piece)).transpose()?;
     }
-    let _ = tokio::time::timeout(DRAIN, pieces.try_for_each(async |_| Ok(()))).await;
+    drain(Body::from_stream(pieces)).await;
     Err(too_long())
+}
+
+pub(super) async fn drain(body: Body) {
+    let _ =
+        tokio::time::timeout(DRAIN, body.into_data_stream().try_for_each(async |_| Ok(()))).await;
 }
 
 pub(super) async fn whole(body: Body, most_bytes: usize, remedy: &str) -> Result<Vec<u8>, Problem> {
@@ -159,6 +180,6 @@ pub(super) async fn whole(body: Body, most_bytes: usize, remedy: &str) -> Result
         all.extend_from_slice(&piece);
         Ok(())
     };
-    stream(body, most_bytes as u64, remedy, take).await?;
+    stream(body, most_bytes, remedy, take).await?;
     Ok(all)
 }

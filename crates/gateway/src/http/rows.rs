@@ -4,6 +4,7 @@
 
 use std::io::Write;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -15,20 +16,23 @@ use cellcube_ingest::{
 use cellcube_store::{Counts, StoreError};
 use serde_json::json;
 
+use super::front::Visit;
 use super::request::{self, Parameters, Segments};
 use super::{App, Problem, Reply, reply, with_version};
 
-const MAX_LOAD_BYTES: u64 = 16 << 30;
 const HELD_BYTES: usize = 1 << 20;
 
 pub(super) async fn load(
     State(app): State<App>,
+    Extension(visit): Extension<Visit>,
     Segments(table): Segments<String>,
     parameters: Parameters,
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
-    let (table, options, format) = (table_name(&table)?, options(parameters)?, format(&headers)?);
+    let (table, mut options, format) =
+        (table_name(&table)?, options(parameters)?, format(&headers)?);
+    options.author = Some(visit.author());
     let folder = app.engine.cube().store().folder();
     let (mut held, mut spool) = (Vec::new(), None);
     let write = |piece: axum::body::Bytes| {
@@ -43,7 +47,8 @@ pub(super) async fn load(
         };
         Ok(tokio::task::block_in_place(spill).map_err(StoreError::io(folder))?)
     };
-    request::stream(body, MAX_LOAD_BYTES, "use `cellcube load`, which has no limit", write).await?;
+    request::stream(body, app.limits.body_bytes, "use `cellcube load`, which has no limit", write)
+        .await?;
     let engine = app.engine.clone();
     let _turn = if spool.is_none() { app.small_loads.acquire().await.ok() } else { None };
     app.run(move |_| {
@@ -58,6 +63,7 @@ pub(super) async fn load(
 
 pub(super) async fn delete(
     State(app): State<App>,
+    Extension(visit): Extension<Visit>,
     Segments(table): Segments<String>,
     mut parameters: Parameters,
 ) -> Reply {
@@ -74,7 +80,10 @@ pub(super) async fn delete(
         }
     };
     let engine = app.engine.clone();
-    app.run(move |_| report(cellcube_ingest::delete(&engine, &table, &rows, message)?)).await
+    app.run(move |_| {
+        report(cellcube_ingest::delete(&engine, &table, &rows, message, Some(visit.author()))?)
+    })
+    .await
 }
 
 fn report(Report { table, version, counts, notes }: Report) -> Reply {

@@ -23,6 +23,8 @@ use cellcube_cube::{Place, column_name};
 
 use self::dialect::Dialect;
 pub use self::input::{Format, Input};
+pub(crate) use self::parquet::in_microseconds;
+pub(crate) use self::typed::{plain, to_plain};
 use crate::error::invalid;
 use crate::{LoadError, LoadOptions, Result};
 

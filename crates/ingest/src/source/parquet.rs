@@ -64,9 +64,15 @@ pub(super) fn read(
     })
 }
 
-/// Old INT96 times are read in microseconds: in nanoseconds, those after 2262 would wrap around.
 fn open(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>, ParquetError> {
-    let metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+    let metadata = in_microseconds(ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?)?;
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
+}
+
+/// Old INT96 times are read in microseconds: in nanoseconds, those after 2262 would wrap around.
+pub(crate) fn in_microseconds(
+    metadata: ArrowReaderMetadata,
+) -> Result<ArrowReaderMetadata, ParquetError> {
     let roots = metadata.parquet_schema().root_schema().get_fields();
     let field = |(field, root): (&FieldRef, &TypePtr)| match field.data_type() {
         DataType::Timestamp(_, zone) if root.get_physical_type() == Type::INT96 => {
@@ -77,8 +83,8 @@ fn open(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>, ParquetErro
     };
     let fields: Fields = metadata.schema().fields().iter().zip(roots).map(field).collect();
     if fields == *metadata.schema().fields() {
-        return Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata));
+        return Ok(metadata);
     }
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-    ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)
+    ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)
 }

@@ -20,7 +20,7 @@ pub(super) fn plain_columns(schema: &Schema) -> Vec<SourceColumn> {
     schema.fields().iter().map(column).collect()
 }
 
-pub(super) fn to_plain(array: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn to_plain(array: &ArrayRef) -> Result<ArrayRef> {
     if let Some(ids) =
         array.as_fixed_size_binary_opt().filter(|ids| ids.value_length() == UUID_BYTES)
     {
@@ -31,7 +31,7 @@ pub(super) fn to_plain(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// One type for each of the families that differ only in their layout in memory.
-fn plain(data_type: &DataType) -> DataType {
+pub(crate) fn plain(data_type: &DataType) -> DataType {
     use DataType::*;
     match data_type {
         Dictionary(_, values) => plain(values),

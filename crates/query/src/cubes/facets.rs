@@ -1,6 +1,7 @@
 //! The attribute selector's answer: how many of the wanted rows have each value of each attribute.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, StringArray};
@@ -16,9 +17,11 @@ use futures::{StreamExt, stream};
 use super::levels::Level;
 use super::query::check_size;
 use super::{Resolved, Result, spec_of};
+use crate::context::Context;
 use crate::error::QueryError;
 use crate::functions::vector_element;
 use crate::question::{About, Answer, CubeQuery};
+use crate::repeatable;
 
 pub(crate) fn facets(
     state: &SessionState,
@@ -31,6 +34,10 @@ pub(crate) fn facets(
     check_size(query)?;
     let levels = cube.attributes(&query.by)?;
     let (conditions, dressing) = cube.rows_wanted(&query.filter, &[])?;
+    let varies =
+        conditions.iter().chain(levels.iter().map(|level| &level.expr)).any(repeatable::varies);
+    let tables = BTreeSet::from_iter(snapshot.loaded.keys().cloned()).into_iter().collect();
+    let basis = (!varies).then(|| Context::of(state).basis(tables));
     let typed = |level: &Level| Ok((cube.compile(level.expr.clone())?, level.data_type.clone()));
     let attributes = levels.iter().map(typed).collect::<Result<Vec<_>>>()?;
     let found = cellcube_cube::scan::facets(
@@ -40,7 +47,7 @@ pub(crate) fn facets(
     let batch = table(&levels, &found, query.limit.unwrap_or(usize::MAX))?;
     let warnings = [dressing.about.warnings.clone(), snapshot.warnings()].concat();
     let about = About { version: snapshot.version.to_string(), warnings, ..dressing.about };
-    Ok(Answer { schema: batch.schema(), about, batches: stream::iter([Ok(batch)]).boxed() })
+    Ok(Answer { schema: batch.schema(), about, basis, batches: stream::iter([Ok(batch)]).boxed() })
 }
 
 impl Resolved<'_> {

@@ -7,13 +7,14 @@ use cellcube_cube::model::JoinSpec;
 use cellcube_cube::{
     ColumnType, Matching, Reference, TableSchema, column_name, quoted, suggestion,
 };
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::functions::datetime::expr_fn::{date_part, to_char};
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, ident, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, ident, lit, when};
 
 use super::{Part, Resolved, Result, fault, table_of};
 use crate::functions::{Lookup, vector_element};
+use crate::sight::Visible;
 use crate::types::type_name;
 
 pub(super) const DATE_PARTS: [&str; 5] = ["year", "quarter", "month", "week", "day"];
@@ -147,12 +148,10 @@ impl<'a> Resolved<'a> {
         }
         for join in self.joins.iter().filter(|join| table.is_none_or(|table| table == join.name)) {
             if let Some(id) = join.columns().find(|&id| join.schema.columns[id].name == name) {
-                let function =
-                    Lookup::function(join.name, join.schema, &join.reference, &join.matching, id);
-                return named(
-                    &join.schema.columns[id].title,
-                    function.call(join.arguments.clone()),
-                );
+                let value = join.look_up(id);
+                let shown =
+                    self.visible(&join.schema.name).map(|visible| join.masked(&value, visible));
+                return named(&join.schema.columns[id].title, shown.transpose()?.unwrap_or(value));
             }
         }
         Ok(None)
@@ -248,6 +247,25 @@ impl<'a> Resolved<'a> {
 }
 
 impl Join<'_> {
+    fn look_up(&self, id: usize) -> Expr {
+        let function =
+            Lookup::function(self.name, self.schema, &self.reference, &self.matching, id);
+        function.call(self.arguments.clone())
+    }
+
+    /// Null where the joined row is hidden.
+    fn masked(&self, value: &Expr, visible: &Visible) -> Result<Expr> {
+        let mut is_whole = true;
+        let restated = visible.condition.clone().transform_up(|node| {
+            let Some(column) = node.try_as_col() else { return Ok(Transformed::no(node)) };
+            let id = self.columns().find(|&id| self.schema.columns[id].name == column.name);
+            is_whole &= id.is_some();
+            Ok(Transformed::yes(id.map_or(node, |id| self.look_up(id))))
+        });
+        let holds = restated?.data;
+        Ok(when(if is_whole { holds } else { lit(false) }, value.clone()).end()?)
+    }
+
     /// Vectors are left out: they would be of another date's scenarios.
     fn columns(&self) -> impl Iterator<Item = usize> {
         (0..self.schema.columns.len())

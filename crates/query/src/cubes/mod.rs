@@ -31,8 +31,10 @@ pub(crate) use query::{check_measure, plan};
 use subtotals::Subtotals;
 
 use crate::catalog::CubeTable;
+use crate::context::Context;
 use crate::error::QueryError;
 use crate::question::About;
+use crate::sight::Visible;
 
 type Result<T> = std::result::Result<T, Fault>;
 
@@ -46,6 +48,8 @@ pub(crate) struct Resolved<'a> {
     /// The table's.
     pub columns: DFSchema,
     joins: Vec<Join<'a>>,
+    /// `None` outside a query.
+    context: Option<Arc<Context>>,
     /// The formulas that have been planned, and those that are being.
     planned: RefCell<HashMap<Part, Expr>>,
     open: RefCell<Vec<Part>>,
@@ -95,8 +99,10 @@ impl<'a> Resolved<'a> {
         let table = table_of(snapshot, &spec.table).map_err(Fault::of(Part::Table))?;
         let columns = DFSchema::try_from(table.info.schema.arrow())?;
         let (planned, open) = Default::default();
+        let (joins, context) = (Vec::new(), state.config().get_extension::<Context>());
+        context.as_ref().map(|context| context.visible(&spec.table)).transpose()?;
         let mut cube =
-            Self { state, snapshot, name, spec, table, columns, joins: Vec::new(), planned, open };
+            Self { state, snapshot, name, spec, table, columns, joins, context, planned, open };
         for join in &spec.joins {
             let join = cube.join(join).map_err(Fault::of(Part::Join(join.name.clone())))?;
             cube.joins.push(join);
@@ -105,6 +111,15 @@ impl<'a> Resolved<'a> {
             cube.check_slicer(slicer).map_err(Fault::of(Part::Slicer(slicer.column.clone())))?;
         }
         Ok(cube)
+    }
+
+    pub fn row_condition(&self, text: &str) -> Result<Expr> {
+        self.condition(text, formulas::Scope::Row)
+    }
+
+    /// The filter that the client's role has for a table, if it has one.
+    fn visible(&self, table: &str) -> Option<&Visible> {
+        self.context.as_ref()?.visible(table).ok()?.filter(|visible| !visible.parts.is_empty())
     }
 
     pub fn scan(&self) -> Result<LogicalPlanBuilder> {

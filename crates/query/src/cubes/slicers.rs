@@ -165,8 +165,13 @@ impl Resolved<'_> {
         attributes: &[(cellcube_cube::scan::Expr, DataType)],
     ) -> Result<Scan> {
         let columns = attributes.iter().flat_map(|(expr, _)| expr.columns());
-        let conditions = conditions.map(|condition| self.compile(condition));
-        Ok(Scan::new(self.table, &conditions.collect::<Result<Vec<_>>>()?, columns.copied())?)
+        let own = self.visible(&self.spec.table).into_iter().flat_map(|visible| &visible.parts);
+        let own = own.map(|part| Ok(TableExpr::compile(part, self.columns.as_arrow())?));
+        let conditions = own.chain(conditions.map(|condition| self.compile(condition)));
+        let mut scan =
+            Scan::new(self.table, &conditions.collect::<Result<Vec<_>>>()?, columns.copied())?;
+        scan.stop = self.context.as_ref().map(|context| context.stop.clone()).unwrap_or_default();
+        Ok(scan)
     }
 
     pub(super) fn compile(&self, expr: Expr) -> Result<cellcube_cube::scan::Expr> {

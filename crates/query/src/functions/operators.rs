@@ -2,7 +2,7 @@
 
 use arrow::array::Datum;
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 use cellcube_cube::vectors::{VectorsBuilder, element_type, list_type};
 use cellcube_vector::{Cpu, Element, Operand, Operator, Transform, VectorError};
@@ -27,7 +27,7 @@ pub(crate) struct Operators;
 impl ExprPlanner for Operators {
     fn plan_binary_op(
         &self,
-        raw: RawBinaryExpr,
+        mut raw: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
         let operator = match &raw.op {
@@ -38,6 +38,14 @@ impl ExprPlanner for Operators {
             BinaryOperator::Custom(name) if name == NEGATE => None,
             _ => return Ok(PlannerResult::Original(raw)),
         };
+        let is_vector =
+            |side: &Expr| side.get_type(schema).is_ok_and(|own| vector_element(&own).is_some());
+        let meets_vector = is_vector(&raw.left) || is_vector(&raw.right);
+        for side in [&mut raw.left, &mut raw.right] {
+            if meets_vector && let Expr::Placeholder(untyped) = side {
+                untyped.field.get_or_insert(Field::new("", DataType::Float64, true).into());
+            }
+        }
         let sides = &[&raw.left, &raw.right][..1 + usize::from(operator.is_some())];
         // A side whose type is unknown is left for DataFusion to resolve, or to explain.
         let types = sides.iter().map(|side| side.get_type(schema).unwrap_or(DataType::Null));

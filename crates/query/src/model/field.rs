@@ -31,8 +31,21 @@ pub(super) fn all(
     table: Option<&TableSchema>,
     names: &mut HashSet<String>,
 ) -> Result<Vec<Field>, Mistake> {
+    each(written, names, |value| field(value, table, true))
+}
+
+/// The vectors of a source need no length.
+pub(super) fn of_source(written: &[Spanned<Value>]) -> Result<Vec<Field>, Mistake> {
+    each(written, &mut HashSet::new(), |value| field(value, None, false))
+}
+
+fn each(
+    written: &[Spanned<Value>],
+    names: &mut HashSet<String>,
+    read: impl Fn(&Value) -> Result<Field, String>,
+) -> Result<Vec<Field>, Mistake> {
     let mut checked = |value: &Value| {
-        let field = field(value, table)?;
+        let field = read(value)?;
         if names.insert(field.name.clone()) {
             return Ok(field);
         }
@@ -48,7 +61,7 @@ pub(super) fn all(
         .collect()
 }
 
-fn field(value: &Value, table: Option<&TableSchema>) -> Result<Field, String> {
+fn field(value: &Value, table: Option<&TableSchema>, needs_length: bool) -> Result<Field, String> {
     let Written { path, kind, name } = match value {
         Value::String(short) => {
             let (path, kind) =
@@ -85,16 +98,17 @@ fn field(value: &Value, table: Option<&TableSchema>) -> Result<Field, String> {
         path[0] = table.columns[id].name.clone();
         usual = if path.len() == 1 { table.columns[id].kind } else { usual };
     }
-    let (kind, length) = kind.map_or(Ok((usual, None)), |typed| typed_kind(&typed))?;
+    let (kind, length) =
+        kind.map_or(Ok((usual, None)), |typed| typed_kind(&typed, needs_length))?;
     Ok(Field { name, path, kind, length })
 }
 
 /// A vector's type has its length: a body could not otherwise be known not to fit.
-fn typed_kind(typed: &str) -> Result<(ColumnType, Option<usize>), String> {
+fn typed_kind(typed: &str, needs_length: bool) -> Result<(ColumnType, Option<usize>), String> {
     let brackets = typed.trim().strip_suffix(']').and_then(|rest| rest.split_once('['));
     let kind: ColumnType =
         brackets.map_or(typed.to_owned(), |(element, _)| format!("{element}[]")).parse()?;
-    let Some(element) = kind.element() else { return Ok((kind, None)) };
+    let Some(element) = kind.element().filter(|_| needs_length) else { return Ok((kind, None)) };
     let length = brackets.and_then(|(_, length)| length.trim().parse().ok());
     match length.filter(|length| (1..=MAX_LENGTH).contains(length)) {
         Some(length) => Ok((kind, Some(length))),

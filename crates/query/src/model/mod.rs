@@ -3,9 +3,12 @@
 mod cube;
 mod field;
 mod memory;
+mod sharing;
+mod source;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::{Range, RangeInclusive};
+use std::path::Path;
 use std::sync::Arc;
 
 use cellcube_cube::cells::MAX_PAGE;
@@ -15,6 +18,8 @@ use cellcube_cube::model::{
 use cellcube_cube::{Field, Snapshot, column_name, quoted, suggestion, table_name};
 use cellcube_store::check_column;
 use serde::Deserialize;
+pub use sharing::RESERVED_PARAMETERS;
+pub use source::parse_duration;
 use toml::{Spanned, Value};
 
 use crate::engine::Engine;
@@ -43,6 +48,9 @@ struct File {
     triggers: BTreeMap<Text, TriggerEntry>,
     cubes: BTreeMap<Text, cube::CubeEntry>,
     memory: memory::MemoryEntry,
+    sources: BTreeMap<Text, source::SourceEntry>,
+    endpoints: BTreeMap<Text, sharing::EndpointEntry>,
+    roles: BTreeMap<Text, sharing::RoleEntry>,
 }
 
 #[derive(Deserialize)]
@@ -84,17 +92,19 @@ struct TriggerEntry {
 struct Compiler<'a> {
     engine: &'a Engine,
     store: &'a Snapshot,
+    folder: &'a Path,
     model: Model,
     warnings: Vec<String>,
 }
 
 impl Engine {
-    /// Gives the model, and warnings. `name` is what messages call the text. It plans, and so needs a
-    /// thread of the runtime.
+    /// Gives the model, and warnings. `name` is what messages call the text, and its paths start
+    /// from `folder`. It plans, and so needs a thread of the runtime that may block.
     pub fn compile_model(
         &self,
         name: &str,
         text: &str,
+        folder: &Path,
         store: &Snapshot,
     ) -> std::result::Result<(Model, Vec<String>), QueryError> {
         if text.len() > MAX_MODEL_BYTES {
@@ -104,7 +114,7 @@ impl Engine {
             )));
         }
         let model = Model { text: text.to_owned(), ..Model::default() };
-        let mut compiler = Compiler { engine: self, store, model, warnings: Vec::new() };
+        let mut compiler = Compiler { engine: self, store, folder, model, warnings: Vec::new() };
         let unreadable = |error: toml::de::Error| {
             Mistake(error.span().unwrap_or(0..0), error.message().to_owned())
         };
@@ -130,12 +140,18 @@ impl Compiler<'_> {
         self.model.tables = named(&file.tables, |name, entry| table(name, entry).map(Arc::new))?;
         self.model.indexes = named(&file.indexes, |name, entry| self.index(name, entry))?;
         self.model.triggers = named(&file.triggers, |name, entry| self.trigger(name, entry))?;
+        self.model.sources =
+            named(&file.sources, |name, entry| self.source(name, entry).map(Arc::new))?;
         let store = Arc::new(self.model.preview(self.store).hollow());
         let cube = |name: &Text, entry: &_| {
             cube::compile(&self.engine.state, &store, name, entry, &mut self.warnings)
         };
         self.model.cubes = named(&file.cubes, cube)?;
         self.model.memory = memory::compile(&file.memory, &store, &mut self.warnings)?;
+        self.model.roles = named(&file.roles, sharing::role)?;
+        let store = Arc::new(self.model.preview(self.store).hollow());
+        file.roles.iter().try_for_each(|(name, entry)| self.check_role(name, entry, &store))?;
+        self.model.endpoints = named(&file.endpoints, |_, entry| self.endpoint(entry, &store))?;
         Ok(())
     }
 

@@ -10,6 +10,7 @@ mod measure;
 mod rule;
 mod scan;
 mod selector;
+mod stoppable;
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub(crate) use held::HoldWindows;
 pub(crate) use measure::Work;
 pub(crate) use rule::IntoCube;
 pub(crate) use scan::CubeScan;
+pub(crate) use stoppable::stoppable;
 
 use crate::error::external;
 
@@ -40,7 +42,7 @@ pub(crate) async fn blocking<T: Send + 'static>(
     joined.map_err(|error| DataFusionError::ExecutionJoin(error.into()))?.map_err(external)
 }
 
-fn one_partition(schema: SchemaRef) -> Arc<PlanProperties> {
+pub(crate) fn one_partition(schema: SchemaRef) -> Arc<PlanProperties> {
     Arc::new(PlanProperties::new(
         EquivalenceProperties::new(schema),
         Partitioning::UnknownPartitioning(1),
@@ -49,12 +51,12 @@ fn one_partition(schema: SchemaRef) -> Arc<PlanProperties> {
     ))
 }
 
-fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+pub(crate) fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
 /// Writes one step of `EXPLAIN`, leaving out the parts that are empty.
-fn explain(
+pub(crate) fn explain(
     name: &str,
     parts: &[(&str, String)],
     style: DisplayFormatType,
@@ -92,4 +94,4 @@ macro_rules! leaf_methods {
         }
     };
 }
-use leaf_methods;
+pub(crate) use leaf_methods;

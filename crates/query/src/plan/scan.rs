@@ -38,6 +38,7 @@ pub(crate) struct CubeScan {
     pub(super) table: Arc<Table>,
     /// The whole table's. Conditions and outputs count columns as it does.
     table_schema: SchemaRef,
+    /// Those of a row filter come first.
     pub(super) conditions: Vec<Physical>,
     pub(super) outputs: Vec<Physical>,
     /// Whether they hold the rows of a table that a join of the plan reads.
@@ -51,15 +52,9 @@ impl CubeScan {
         let column = |&id: &usize| Arc::new(Column::new(table_schema.field(id).name(), id)) as _;
         let outputs = columns.iter().map(column).collect();
         let properties = one_partition(Arc::new(table_schema.project(columns)?));
-        Ok(Self {
-            context,
-            table,
-            table_schema,
-            conditions: Vec::new(),
-            outputs,
-            joined: false,
-            properties,
-        })
+        let visible = context.visible(&table.info.schema.name).map_err(external)?;
+        let conditions = visible.map(|visible| visible.parts.clone()).unwrap_or_default();
+        Ok(Self { context, table, table_schema, conditions, outputs, joined: false, properties })
     }
 
     /// An expression of this scan's outputs, as one of the table's columns. `None` if the cube
@@ -140,7 +135,10 @@ impl CubeScan {
 
     fn start_reading(&self, columns: impl Iterator<Item = usize>) -> Result<Scan> {
         let conditions = self.conditions.iter().map(|condition| self.compile(condition));
-        Scan::new(&self.table, &conditions.collect::<Result<Vec<_>>>()?, columns).map_err(external)
+        let scan = Scan::new(&self.table, &conditions.collect::<Result<Vec<_>>>()?, columns);
+        let mut scan = scan.map_err(external)?;
+        scan.stop = self.context.stop.clone();
+        Ok(scan)
     }
 
     /// The table and the conditions, for `EXPLAIN`.

@@ -3,23 +3,75 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
+use cellcube_cube::memory::format_bytes;
 use datafusion::sql::sqlparser::ast::{Expr, Query, Select, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::error::QueryError;
+use crate::question::{Bound, Question};
 
 pub const MAX_SQL_BYTES: usize = 256 << 10;
+/// Of brackets. The parser gives up at about this depth.
+pub const MAX_NESTING: usize = 50;
 /// The parser bounds brackets, but `a + a + ...` deepens its tree without any.
 const MAX_OPERATORS: usize = 10_000;
 const MAX_DEPTH: usize = 256;
 /// A `WITH` query is planned again wherever it is used, so its sources count each time.
 const MAX_SOURCES: usize = 512;
 
+/// A server's, which may be lower than the greatest.
+#[derive(Clone, Copy, Debug)]
+pub struct SqlLimits {
+    pub bytes: usize,
+    pub nesting: usize,
+}
+
+impl SqlLimits {
+    pub fn check(&self, question: &Question) -> Result<(), QueryError> {
+        if question.bytes() > self.bytes {
+            return Err(QueryError::Invalid(format!(
+                "the SQL has over {} of text; load long lists as a table",
+                format_bytes(self.bytes)
+            )));
+        }
+        let is_too_deep = |text: &String| {
+            let brackets = text.bytes().filter(|byte| b"([".contains(byte)).count();
+            brackets > self.nesting && nesting(text) > self.nesting
+        };
+        let found = match question {
+            Question::Sql(sql) | Question::Bound(Bound { sql, .. }) => is_too_deep(sql),
+            Question::Cube(_, _, query) => {
+                let lists = [&query.measures, &query.filter, &query.order].into_iter().flatten();
+                lists.chain(&query.having).any(is_too_deep)
+            }
+        };
+        (!found).then_some(()).ok_or_else(|| {
+            QueryError::Invalid(format!(
+                "the SQL nests too deeply: the limit is {} levels of brackets; use WITH to name parts",
+                self.nesting
+            ))
+        })
+    }
+}
+
+fn nesting(text: &str) -> usize {
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize().unwrap_or_default();
+    let depths = tokens.iter().scan(0_usize, |depth, token| {
+        match token {
+            Token::LParen | Token::LBracket => *depth += 1,
+            Token::RParen | Token::RBracket => *depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
+}
+
 pub(crate) fn too_deep() -> String {
     format!(
-        "the SQL nests too deeply: the limits are about 50 levels of brackets, and {MAX_DEPTH} \
+        "the SQL nests too deeply: the limits are about {MAX_NESTING} levels of brackets, and {MAX_DEPTH} \
          operators in one chain; use IN for a list of values, and WITH to name parts"
     )
 }

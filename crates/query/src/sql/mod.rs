@@ -1,6 +1,7 @@
 //! From text to a syntax tree that only reads, is within limits, and is ready to plan.
 
 mod limits;
+mod parameters;
 mod precedence;
 
 use std::ops::ControlFlow;
@@ -10,28 +11,66 @@ use cellcube_cube::column_name;
 use datafusion::common::DataFusionError;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Expr, ExprWithAlias, Ident, Select, SelectItem, SetExpr, TableFactor,
-    UnaryOperator, Value, Visit, VisitMut, Visitor, VisitorMut, WildcardAdditionalOptions,
-    visit_expressions_mut,
+    self, BinaryOperator, DataType, ExactNumberInfo, Expr, ExprWithAlias, Ident, Select,
+    SelectItem, SetExpr, TableFactor, UnaryOperator, Value, Visit, VisitMut, Visitor, VisitorMut,
+    WildcardAdditionalOptions, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserOptions};
-pub use limits::MAX_SQL_BYTES;
 pub(crate) use limits::too_deep;
+pub use limits::{MAX_NESTING, MAX_SQL_BYTES, SqlLimits};
+pub(crate) use parameters::placeholder;
+pub use parameters::{Parameter, ParameterType};
 
 use crate::error::QueryError;
+use crate::postgres;
+use crate::question::Bound;
 
 /// DataFusion offers no hook for `-x`, so it is planned as `x NEGATE NULL`, which has one.
 pub(crate) const NEGATE: &str = "NEGATE";
 
 pub(crate) fn parse_query(text: &str) -> Result<Statement, QueryError> {
+    parse(text, |_| Ok(()))
+}
+
+pub(crate) fn parse_bound(bound: &Bound) -> Result<Statement, QueryError> {
+    parse(&bound.sql, |query| {
+        parameters::bind(query, &bound.parameters)?;
+        if bound.is_postgres {
+            postgres::respell(query);
+        }
+        Ok(())
+    })
+}
+
+fn parse(
+    text: &str,
+    adapt: impl FnOnce(&mut ast::Query) -> Result<(), QueryError>,
+) -> Result<Statement, QueryError> {
     limits::check_text(text)?;
     let mut statements = DFParserBuilder::new(text).build()?.parse_statements()?;
     let (Some(mut statement), None) = (statements.pop_front(), statements.pop_front()) else {
         return Err(QueryError::Invalid("give exactly one statement, such as SELECT 1".to_owned()));
     };
-    prepare(&mut statement)?;
+    check_kind(&statement)?;
+    if let Some(query) = query_of(&mut statement) {
+        limits::check_tree(query)?;
+        name_columns(&mut query.body);
+        adapt(query)?;
+        let _ = VisitMut::visit(query, &mut Respell);
+    }
     Ok(statement)
+}
+
+pub(crate) fn query_of(statement: &mut Statement) -> Option<&mut ast::Query> {
+    match statement {
+        Statement::Explain(explain) => query_of(&mut explain.statement),
+        Statement::Statement(statement) => match &mut **statement {
+            ast::Statement::Query(query) => Some(query),
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 /// The text that each call of these table functions is given first, in lower case.
@@ -144,21 +183,18 @@ pub(crate) fn not_a_query() -> QueryError {
     QueryError::Invalid(problem.to_owned())
 }
 
-fn prepare(statement: &mut Statement) -> Result<(), QueryError> {
+fn check_kind(statement: &Statement) -> Result<(), QueryError> {
+    use ast::Statement::{ExplainTable, Query, ShowColumns, ShowTables};
     match statement {
-        Statement::Explain(explain) => prepare(&mut explain.statement),
-        Statement::Statement(statement) => match &mut **statement {
-            ast::Statement::Query(query) => {
-                limits::check_tree(query)?;
-                name_columns(&mut query.body);
-                let _ = VisitMut::visit(query, &mut Respell);
-                Ok(())
-            }
-            ast::Statement::ShowTables { .. }
-            | ast::Statement::ShowColumns { .. }
-            | ast::Statement::ExplainTable { .. } => Ok(()),
-            _ => Err(not_a_query()),
-        },
+        Statement::Explain(explain) => check_kind(&explain.statement),
+        Statement::Statement(inner)
+            if matches!(
+                **inner,
+                Query(_) | ShowTables { .. } | ShowColumns { .. } | ExplainTable { .. }
+            ) =>
+        {
+            Ok(())
+        }
         _ => Err(not_a_query()),
     }
 }
@@ -199,6 +235,16 @@ impl VisitorMut for Respell {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         precedence::put_right(expr);
+        parameters::as_list(expr).into_iter().for_each(|list| *expr = list);
+        // DataFusion's `float` has 32 bits. Ours has 64, as Postgres's has.
+        if let Expr::Cast {
+            data_type:
+                own @ DataType::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..)),
+            ..
+        } = expr
+        {
+            *own = DataType::DoublePrecision;
+        }
         if let Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } = expr
             && !matches!(**operand, Expr::Value(_) | Expr::Interval(_))
         {

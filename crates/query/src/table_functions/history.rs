@@ -15,9 +15,12 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
+use futures::StreamExt;
 
 use super::{Call, Provider};
+use crate::error::external;
 use crate::plan::blocking;
+use crate::sight::Visible;
 
 #[derive(Clone)]
 pub(crate) struct HistoryTable {
@@ -25,11 +28,13 @@ pub(crate) struct HistoryTable {
     cube: Arc<Cube>,
     until: Version,
     schema: SchemaRef,
+    visible: Option<Visible>,
 }
 
-pub(super) fn call(Call { cube, snapshot, table, .. }: Call<'_>) -> Provider {
-    let (until, schema) = (snapshot.version.clone(), History::schema(&table.schema));
-    Ok(Arc::new(HistoryTable { info: table.clone(), cube: cube.clone(), until, schema }))
+pub(super) fn call(Call { cube, context, table, .. }: Call<'_>) -> Provider {
+    let (until, schema) = (context.snapshot.version.clone(), History::schema(&table.schema));
+    let visible = context.visible(&table.schema.name).map_err(external)?.cloned();
+    Ok(Arc::new(HistoryTable { info: table.clone(), cube: cube.clone(), until, schema, visible }))
 }
 
 #[async_trait]
@@ -64,6 +69,9 @@ impl PartitionStream for HistoryTable {
         let batches = futures::stream::try_unfold(history, |mut history| {
             blocking(move || Ok(history.next_batch()?.map(|batch| (batch, history))))
         });
+        let visible = self.visible.clone();
+        let batches =
+            batches.map(move |batch| visible.iter().try_fold(batch?, |rows, own| own.rows(rows)));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 }

@@ -5,8 +5,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, StringArray};
 
 use super::{Call, Provider, in_memory};
+use crate::error::external;
 
-pub(super) fn call(Call { table, .. }: Call<'_>) -> Provider {
+pub(super) fn call(Call { table, context, .. }: Call<'_>) -> Provider {
+    if let Some(veil) = &context.veil {
+        return Err(external(veil.refusal("misfits, which quote raw cells")));
+    }
     let misfits = || table.misfits.values();
     let row_keys = table.misfits.keys().map(ToString::to_string);
     in_memory([

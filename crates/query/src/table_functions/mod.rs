@@ -8,12 +8,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use cellcube_cube::{Cube, Snapshot, TableInfo};
+use cellcube_cube::{Cube, TableInfo};
 use datafusion::catalog::{MemTable, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::execution::SessionState;
 pub(crate) use history::HistoryTable;
 
+use crate::context::Context;
 use crate::error::external;
 
 /// These need the rows of a declared table, which alone show its slices and its misfits.
@@ -24,7 +25,7 @@ type Provider = Result<Arc<dyn TableProvider>>;
 /// The snapshot's table that the first argument names, and the other arguments.
 struct Call<'a> {
     cube: &'a Arc<Cube>,
-    snapshot: &'a Snapshot,
+    context: &'a Context,
     table: &'a TableInfo,
     rest: &'a [&'a str],
 }
@@ -34,12 +35,12 @@ struct Function {
     reads_rows: bool,
     run: fn(Call<'_>) -> Provider,
     cube: Arc<Cube>,
-    snapshot: Arc<Snapshot>,
+    context: Arc<Context>,
 }
 
-pub(crate) fn register(state: &mut SessionState, cube: &Arc<Cube>, snapshot: &Arc<Snapshot>) {
+pub(crate) fn register(state: &mut SessionState, cube: &Arc<Cube>, context: &Arc<Context>) {
     let mut add = |name, example, run| {
-        let (cube, snapshot) = (cube.clone(), snapshot.clone());
+        let (cube, context) = (cube.clone(), context.clone());
         state.register_udtf(
             name,
             Arc::new(Function {
@@ -47,7 +48,7 @@ pub(crate) fn register(state: &mut SessionState, cube: &Arc<Cube>, snapshot: &Ar
                 reads_rows: READING_ROWS.contains(&name),
                 run,
                 cube,
-                snapshot,
+                context,
             }),
         );
     };
@@ -63,17 +64,18 @@ impl TableFunctionImpl for Function {
         let texts = texts.filter(|texts| texts.len() == self.example.split(", ").count());
         let texts =
             texts.ok_or_else(|| plan_datafusion_err!("the function takes {}", self.example))?;
-        let table = self.snapshot.info(&texts[0].to_lowercase()).map_err(external)?;
+        let table = self.context.snapshot.info(&texts[0].to_lowercase()).map_err(external)?;
         if self.reads_rows
             && table.declared.is_some()
-            && !self.snapshot.loaded.contains_key(&table.schema.name)
+            && !self.context.snapshot.loaded.contains_key(&table.schema.name)
         {
             return Err(plan_datafusion_err!(
                 "name the table by a plain string; the function takes {}",
                 self.example
             ));
         }
-        (self.run)(Call { cube: &self.cube, snapshot: &self.snapshot, table, rest: &texts[1..] })
+        self.context.visible(&table.schema.name).map_err(external)?;
+        (self.run)(Call { cube: &self.cube, context: &self.context, table, rest: &texts[1..] })
     }
 }
 

@@ -105,6 +105,19 @@ pub(super) fn count(connection: &Connection, column: &str, ids: (AddedId, AddedI
     select.query_row((column, last_id(ids.0), last_id(ids.1)), |row| row.get(0))
 }
 
+pub(super) fn last_put(
+    connection: &Connection,
+    column: &str,
+    until: AddedId,
+) -> Result<Option<(AddedId, i64)>> {
+    let mut select = connection.prepare_cached(
+        "SELECT added_id, created_at FROM cells INDEXED BY unbatched_by_column
+         WHERE batched = 0 AND col = ? AND id <= ? ORDER BY id DESC LIMIT 1",
+    )?;
+    let mark = |row: &Row<'_>| Ok((AddedId(row.get(0)?), row.get(1)?));
+    select.query_row((column, last_id(until)), mark).optional()
+}
+
 /// Times never fall along the log, so this is a binary search.
 pub(super) fn last_added(connection: &Connection, time: i64, until: AddedId) -> Result<AddedId> {
     let sql = "SELECT created_at FROM cells WHERE id <= ? ORDER BY id DESC LIMIT 1";

@@ -63,6 +63,10 @@ impl Backend for Sqlite {
         self.with(|db| cells::count(db, column, ids))
     }
 
+    fn last_put(&self, column: &str, until: AddedId) -> Result<Option<(AddedId, i64)>> {
+        self.with(|db| cells::last_put(db, column, until))
+    }
+
     fn spans(&self, batch: BatchId) -> Result<Vec<Span>> {
         self.with(|db| {
             let sql = "SELECT first_id, last_id, bytes FROM batch_spans WHERE batch = ? ORDER BY 2";

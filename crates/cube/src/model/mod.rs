@@ -1,16 +1,23 @@
-//! The model: cubes, tables over cells, indexes and triggers. It is one cell, and so has versions.
+//! The model: cubes, tables over cells, indexes, triggers, sources, endpoints and roles. It is one
+//! cell, and so has versions.
+
+mod sharing;
+mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cellcube_store::{Commit, Settlement, Version};
 use serde::{Deserialize, Serialize};
+pub use sharing::{EndpointSpec, ParameterSpec, Right, RoleSpec};
+pub use source::{Paging, Service, SourceKind, SourceSpec, Spelling};
 use uuid::Uuid;
 
 use crate::catalog::{Catalog, declare_tables, encode, model_cell};
-use crate::cube::{Cube, Snapshot};
+use crate::cube::Cube;
 use crate::field::Field;
 use crate::schema::{Column, ColumnType, TableSchema};
+use crate::snapshot::Snapshot;
 use crate::{CubeError, Result};
 
 /// The first column of a table over cells.
@@ -27,6 +34,9 @@ pub struct Model {
     pub triggers: BTreeMap<String, TriggerSpec>,
     pub cubes: BTreeMap<String, CubeSpec>,
     pub memory: MemorySpec,
+    pub sources: BTreeMap<String, Arc<SourceSpec>>,
+    pub endpoints: BTreeMap<String, EndpointSpec>,
+    pub roles: BTreeMap<String, RoleSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -204,7 +214,7 @@ impl Model {
     fn changes_from(&self, catalog: &Catalog) -> Result<Vec<String>> {
         let is_loaded =
             |name: &&String| catalog.tables.get(*name).is_some_and(|t| t.declared.is_none());
-        if let Some(name) = self.tables.keys().find(is_loaded) {
+        if let Some(name) = self.tables.keys().chain(self.sources.keys()).find(is_loaded) {
             return Err(CubeError::Invalid(format!(
                 "the model declares `{name}`, which is a loaded table; choose another name, or drop that one"
             )));
@@ -214,7 +224,10 @@ impl Model {
         let indexes = differences("index", &old.indexes, &self.indexes);
         let triggers = differences("trigger", &old.triggers, &self.triggers);
         let rules = differences("memory rule", &old.memory.tables, &self.memory.tables);
-        let mut changes = [tables, indexes, triggers, rules].concat();
+        let sources = differences("source", &old.sources, &self.sources);
+        let endpoints = differences("endpoint", &old.endpoints, &self.endpoints);
+        let roles = differences("role", &old.roles, &self.roles);
+        let mut changes = [tables, indexes, triggers, rules, sources, endpoints, roles].concat();
         changes.extend(
             (old.memory.block_bytes != self.memory.block_bytes)
                 .then(|| "change block size".to_owned()),

@@ -1,6 +1,7 @@
 //! Errors, as RFC 9457 problems.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -10,17 +11,24 @@ use cellcube_query::QueryError;
 use cellcube_store::StoreError;
 use serde_json::{Value, json};
 
-#[derive(Debug)]
-pub(super) struct Problem {
-    status: StatusCode,
-    detail: String,
+/// The detail of a problem for which the client is not to blame, on its way to the log.
+#[derive(Clone)]
+pub(crate) struct Fault(pub String);
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{detail}")]
+pub(crate) struct Problem {
+    pub status: StatusCode,
+    pub detail: String,
+    /// It was stopped for the time that it took, and would be again.
+    pub is_too_slow: bool,
     /// An object of further members.
     more: Option<Box<Value>>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, detail: detail.into(), more: None }
+        Self { status, detail: detail.into(), is_too_slow: false, more: None }
     }
 
     pub fn bad_request(detail: impl Into<String>) -> Self {
@@ -29,6 +37,13 @@ impl Problem {
 
     pub fn internal(cause: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())
+    }
+
+    pub fn too_slow(limit: Duration, setting: &str) -> Self {
+        let detail = format!(
+            "the query ran for over {limit:?} ({setting}); narrow it, or use the command line"
+        );
+        Self { is_too_slow: true, ..Self::new(StatusCode::SERVICE_UNAVAILABLE, detail) }
     }
 
     pub fn with(self, members: Value) -> Self {
@@ -67,6 +82,10 @@ impl From<QueryError> for Problem {
         match error {
             QueryError::Invalid(detail) => Self::bad_request(detail),
             QueryError::Unknown(detail) => Self::new(StatusCode::NOT_FOUND, detail),
+            QueryError::Forbidden(detail) => Self::new(StatusCode::FORBIDDEN, detail),
+            QueryError::Source(detail) => Self::new(StatusCode::BAD_GATEWAY, detail),
+            QueryError::Unavailable(detail) => Self::new(StatusCode::SERVICE_UNAVAILABLE, detail),
+            QueryError::Full(detail) => Self::new(StatusCode::INSUFFICIENT_STORAGE, detail),
             QueryError::Failed(detail) => Self::internal(detail),
         }
     }
@@ -97,8 +116,20 @@ impl IntoResponse for Problem {
         }
         let content_type = [(header::CONTENT_TYPE, "application/problem+json")];
         let mut response = (self.status, content_type, format!("{body}\n")).into_response();
-        if self.status == StatusCode::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
+        let hint = match self.status {
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+                if !self.is_too_slow =>
+            {
+                Some((header::RETRY_AFTER, "1"))
+            }
+            _ => None,
+        };
+        response
+            .headers_mut()
+            .extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if self.status.is_server_error() {
+            response.extensions_mut().insert(Fault(self.detail));
         }
         response
     }

@@ -1,0 +1,282 @@
+//! What each route takes and gives, in the notation of [`super::shapes`].
+
+pub(super) const ANSWER: &str = "Answer text/csv application/vnd.apache.arrow.stream";
+/// What every route takes that gives an [`ANSWER`].
+pub(super) const ASKING: &str =
+    "at?:text format?:json|csv|arrow cache?:on|off rollups?:on|off stream?:bool";
+
+pub(super) struct Route {
+    pub call: &'static str,
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub takes: &'static str,
+    pub body: &'static str,
+    pub gives: &'static str,
+    pub statuses: &'static [u16],
+}
+
+impl Route {
+    pub const PLAIN: Self =
+        Self { call: "", name: "", summary: "", takes: "", body: "", gives: "", statuses: &[200] };
+}
+
+pub(super) const ROUTES: &[Route] = &[
+    Route {
+        call: "GET /healthz",
+        name: "health",
+        summary: "200 while the process runs",
+        gives: "text/plain",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /readyz",
+        name: "ready",
+        summary: "200 once the hot slices are in memory",
+        gives: "text/plain",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /metrics",
+        name: "metrics",
+        summary: "Figures for Prometheus",
+        gives: "application/openmetrics-text",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /openapi.json",
+        name: "openapi",
+        summary: "This document",
+        gives: "OpenApi",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/sql",
+        name: "sql",
+        summary: "Answer SQL",
+        takes: "q:text",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "POST /v1/sql",
+        name: "post_sql",
+        summary: "Answer the SQL in the body",
+        body: "text/plain",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/endpoints",
+        name: "endpoints",
+        summary: "List the model's endpoints",
+        gives: "Endpoints",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes",
+        name: "cubes",
+        summary: "List the cubes",
+        takes: "at?:text",
+        gives: "Cubes",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}",
+        name: "cube",
+        summary: "A cube's levels and measures",
+        takes: "cube:text at?:text",
+        gives: "Cube",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}/query",
+        name: "query",
+        summary: "Measures by levels",
+        takes: "cube:text measures?:text[] by?:text[] where?:text[] having?:text order?:text[] \
+                limit?:count totals?:bool explain?:bool",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}/members",
+        name: "members",
+        summary: "The members of a level",
+        takes: "cube:text level:text where?:text[] search?:text order?:text[] limit?:count explain?:bool",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}/rows",
+        name: "drill",
+        summary: "The rows behind a figure",
+        takes: "cube:text columns?:text[] where?:text[] order?:text[] limit?:count explain?:bool",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}/facets",
+        name: "facets",
+        summary: "The rows under each value of each attribute",
+        takes: "cube:text attributes?:text[] where?:text[] limit?:count",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "POST /v1/tables/{table}/rows",
+        name: "load",
+        summary: "Load rows, all or nothing",
+        takes: "table:text key?:text[] slicer?:text[] ignore?:text[] vector?:text[] set?:text[] type?:text[] \
+                wide?:text[] where?:text replace?:text message?:text labels?:text scenario?:text \
+                value?:text transpose?:bool missing?:error|zero decimal?:point|comma \
+                date_order?:dmy|mdy delimiter?:text",
+        body: "text/csv application/x-ndjson application/vnd.apache.parquet \
+               application/vnd.apache.arrow.stream",
+        gives: "Load",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "DELETE /v1/tables/{table}/rows",
+        name: "delete",
+        summary: "Remove rows, by condition or by key",
+        takes: "table:text where?:text key?:text[] message?:text",
+        gives: "Load",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cells",
+        name: "log",
+        summary: "Read the log",
+        takes: "after?:text at?:text column?:text[] table?:text[] limit?:page wait?:seconds",
+        gives: "Log",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "POST /v1/cells",
+        name: "put_many",
+        summary: "Put several cells",
+        body: "NewCell[]",
+        gives: "Puts",
+        statuses: &[200, 201],
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cells/{row_key}",
+        name: "row",
+        summary: "The current cells of a row",
+        takes: "row_key:uuid at?:text",
+        gives: "Row",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cells/{row_key}/{column}",
+        name: "latest",
+        summary: "The current cell",
+        takes: "row_key:uuid column:text at?:text",
+        gives: "Cell",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cells/{row_key}/{column}/history",
+        name: "history",
+        summary: "Every version of a cell",
+        takes: "row_key:uuid column:text at?:text after?:count limit?:page",
+        gives: "History",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cells/{row_key}/{column}/{ref_key}",
+        name: "cell",
+        summary: "One version of a cell",
+        takes: "row_key:uuid column:text ref_key:count at?:text",
+        gives: "Cell",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "PUT /v1/cells/{row_key}/{column}/{ref_key}",
+        name: "put",
+        summary: "Put a cell: 201 if it is new, 200 if it is the same again",
+        takes: "row_key:uuid column:text ref_key:count",
+        body: "object",
+        gives: "Put",
+        statuses: &[200, 201],
+    },
+    Route {
+        call: "DELETE /v1/cells/{row_key}/{column}/{ref_key}",
+        name: "tombstone",
+        summary: "Put a tombstone",
+        takes: "row_key:uuid column:text ref_key:count",
+        gives: "Put",
+        statuses: &[200, 201],
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/shards/{shard}/cells",
+        name: "shard",
+        summary: "Read the log of one shard",
+        takes: "shard:count after?:text at?:text column?:text[] table?:text[] limit?:page wait?:seconds",
+        gives: "Log",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/indexes",
+        name: "indexes",
+        summary: "List the indexes",
+        gives: "Indexes",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/indexes/{index}",
+        name: "find",
+        summary: "Look up by FIELD=, FIELD.lt=, FIELD.le=, FIELD.gt= and FIELD.ge=",
+        takes: "index:text conditions?:object order?:asc|desc after?:text limit?:page",
+        gives: "Found",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/triggers",
+        name: "triggers",
+        summary: "List the triggers",
+        gives: "Triggers",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/triggers/{trigger}/cells",
+        name: "pull",
+        summary: "The next cells of a trigger",
+        takes: "trigger:text wait?:seconds",
+        gives: "Pulled",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "POST /v1/triggers/{trigger}/ack",
+        name: "acknowledge",
+        summary: "Say that they were handled",
+        takes: "trigger:text receipt:text",
+        gives: "Nothing",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "POST /v1/triggers/{trigger}/fail",
+        name: "fail",
+        summary: "Say that they were not",
+        takes: "trigger:text receipt:text error?:text",
+        gives: "Nothing",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/triggers/{trigger}/parked",
+        name: "parked",
+        summary: "The cells that a trigger has given up on",
+        takes: "trigger:text after?:count limit?:page",
+        gives: "Parked",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "POST /v1/triggers/{trigger}/resend",
+        name: "resend",
+        summary: "Deliver parked cells again",
+        takes: "trigger:text id?:count[]",
+        gives: "Resent",
+        ..Route::PLAIN
+    },
+];

@@ -1,0 +1,94 @@
+//! The shapes of JSON, as `name:type`. A `?` after a name means that it may be left out, and after a
+//! type that it may be null. `a|b` is one of these words, and `[]` makes a list.
+
+use serde_json::{Value, json};
+
+pub(super) const SHAPES: [(&str, &str); 31] = [
+    ("Problem", "type:text title:text status:int detail:text results?:PutResult[] version?:text"),
+    ("Answer", "columns:Column[] rows:any[][] version:text slicers?:object warnings?:text[]"),
+    ("Column", "name:text type:text"),
+    ("Cubes", "cubes:Cube[] version:text"),
+    (
+        "Cube",
+        "name:text title:text table:text slicers:text[] levels:CubeItem[] hierarchies:CubePath[] \
+         measures:CubeItem[] rollups:CubePath[] error?:text version?:text",
+    ),
+    ("CubeItem", "name:text title:text type:text format:text? expr:text?"),
+    ("CubePath", "name:text levels:text[]"),
+    ("Endpoints", "endpoints:Endpoint[]"),
+    ("Endpoint", "name:text title:text? parameters:EndpointParameter[]"),
+    ("EndpointParameter", "name:text type:text required:bool default:text[]?"),
+    (
+        "Load",
+        "table:text version:text added:count changed:count unchanged:count removed:count warnings:text[]",
+    ),
+    (
+        "Cell",
+        "row_key:uuid column:text ref_key:count body:any added_id:count created_at:date-time table?:text",
+    ),
+    ("Row", "cells:Cell[]"),
+    ("History", "cells:Cell[] next:count?"),
+    ("Log", "cells:Cell[] next:text"),
+    ("NewCell", "row_key:uuid column:text ref_key:count body:object?"),
+    ("Put", "outcome:created|repeated added_id:count version:text"),
+    ("Puts", "results:PutResult[] version:text"),
+    ("PutResult", "outcome:created|repeated|conflict added_id:count"),
+    ("Indexes", "indexes:Index[]"),
+    ("Index", "name:text state:text lag:count misfits:count"),
+    ("Found", "entries:IndexEntry[] next:text? version:text warnings?:text[]"),
+    ("IndexEntry", "row_key:uuid column:text ref_key:count fields:object"),
+    ("Triggers", "triggers:Trigger[]"),
+    (
+        "Trigger",
+        "name:text sink:text lag:count oldest:text? parked:count last_error:text? offset:text",
+    ),
+    ("Pulled", "cells:Cell[] receipt:text?"),
+    ("Parked", "parked:ParkedCell[] next:count?"),
+    ("ParkedCell", "id:count row_key:uuid column:text ref_key:count parked_at:text error:text"),
+    ("Resent", "resent:count"),
+    ("Nothing", ""),
+    ("OpenApi", "openapi:text info:object security:object[] paths:object components:object"),
+];
+
+/// Each with whether it must be there, and its type.
+pub(super) fn fields(members: &str) -> impl Iterator<Item = (&str, bool, &str)> {
+    let pairs =
+        members.split_whitespace().map(|member| member.split_once(':').expect("it has a type"));
+    pairs.map(|(name, kind)| (name.trim_end_matches('?'), !name.ends_with('?'), kind))
+}
+
+pub(super) fn object(members: &str) -> Value {
+    let required = fields(members).filter(|field| field.1).map(|field| field.0);
+    let properties = json!(serde_json::Map::from_iter(
+        fields(members).map(|(name, _, kind)| (name.to_owned(), schema(kind)))
+    ));
+    json!({"type": "object", "required": Value::from_iter(required), "properties": properties})
+}
+
+pub(super) fn schema(kind: &str) -> Value {
+    if let Some(kind) = kind.strip_suffix('?') {
+        return json!({"anyOf": [schema(kind), {"type": "null"}]});
+    }
+    if let Some(kind) = kind.strip_suffix("[]") {
+        return json!({"type": "array", "items": schema(kind)});
+    }
+    match kind {
+        "any" => json!({}),
+        "text" => json!({"type": "string"}),
+        "uuid" | "date" | "date-time" => json!({"type": "string", "format": kind}),
+        "int" => json!({"type": "integer"}),
+        "count" => json!({"type": "integer", "minimum": 0}),
+        "bool" => json!({"type": "boolean"}),
+        "number" | "object" => json!({"type": kind}),
+        "seconds" => {
+            json!({"type": "number", "minimum": 0, "maximum": crate::http::request::MAX_WAIT_SECS})
+        }
+        "page" => {
+            json!({"type": "integer", "minimum": 1, "maximum": cellcube_cube::cells::MAX_PAGE})
+        }
+        words if words.contains('|') => {
+            json!({"type": "string", "enum": Value::from_iter(words.split('|'))})
+        }
+        shape => json!({"$ref": format!("#/components/schemas/{shape}")}),
+    }
+}

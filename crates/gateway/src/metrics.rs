@@ -1,0 +1,131 @@
+//! `/metrics`, for Prometheus.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use cellcube_cube::Snapshot;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use crate::request_log::Served;
+use crate::service::Service;
+
+pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const BUCKETS_SECS: [f64; 12] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0];
+
+type Route = [(&'static str, &'static str); 1];
+type Status = [(&'static str, u16); 1];
+/// A value of the one label, or none, and a figure.
+type Readings = Vec<(Option<String>, u64)>;
+
+pub(crate) struct Metrics {
+    requests: Family<(Route, Status), Counter>,
+    seconds: Family<Route, Histogram>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            requests: Family::default(),
+            seconds: Family::new_with_constructor(|| Histogram::new(BUCKETS_SECS)),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn record(&self, served: &Served<'_>) {
+        let route = [("route", served.route)];
+        self.requests.get_or_create(&(route, [("status", served.status)])).inc();
+        self.seconds.get_or_create(&route).observe(served.ms / 1000.0);
+    }
+}
+
+pub(crate) fn render(service: &Service, store: &Snapshot) -> String {
+    let (mut all, engine) = (Registry::with_prefix("cellcube"), &service.engine);
+    all.register(
+        "requests",
+        "Requests, and statements over Postgres",
+        service.metrics.requests.clone(),
+    );
+    all.register(
+        "request_seconds",
+        "Time to the start of the response",
+        service.metrics.seconds.clone(),
+    );
+
+    let (caches, memory) = (engine.caches(), engine.cube().memory().status());
+    let of_caches = |of: fn(&_) -> u64| {
+        Readings::from_iter(caches.iter().map(|(name, own)| (Some(name.to_string()), of(own))))
+    };
+    let of_sources = |of: fn(&_) -> u64| {
+        Readings::from_iter(
+            store
+                .model
+                .sources
+                .keys()
+                .map(|name| (Some(name.clone()), of(&engine.source_status(name)))),
+        )
+    };
+    let loaded = store.tables.iter().filter(|(_, info)| info.declared.is_none());
+    let one = |figure: usize| vec![(None, figure as u64)];
+    let counters = [
+        ("cache_hits", "Look-ups that a cache answered", "cache", of_caches(|own| own.hits)),
+        ("cache_misses", "Look-ups that it did not", "cache", of_caches(|own| own.misses)),
+        ("source_calls", "Requests to an outside source", "source", of_sources(|own| own.calls)),
+        ("source_failures", "Those that failed", "source", of_sources(|own| own.failures)),
+        (
+            "request_log_dropped",
+            "Lines that the log had no room for",
+            "",
+            one(service.log.dropped.load(Relaxed) as usize),
+        ),
+    ];
+    let gauges = [
+        ("queries_running", "Queries under way", "", one(service.answers.running())),
+        ("cache_bytes", "What a cache holds", "cache", of_caches(|own| own.bytes)),
+        (
+            "source_breaker_open",
+            "1 while a source is left alone",
+            "source",
+            of_sources(|own| own.is_open.into()),
+        ),
+        (
+            "table_rows",
+            "Rows of a loaded table",
+            "table",
+            loaded.map(|(name, own)| (Some(name.clone()), own.rows)).collect(),
+        ),
+        ("memory_budget_bytes", "The budget", "", one(memory.budget_bytes)),
+        (
+            "memory_resident_bytes",
+            "The size of the process",
+            "",
+            one(memory.resident_bytes.unwrap_or(memory.block_bytes)),
+        ),
+        ("memory_swap_bytes", "The size of its swap file", "", one(memory.swap_bytes as usize)),
+    ];
+    let labels = |label: &'static str, value: Option<String>| {
+        Vec::from_iter(value.map(|value| (label, value)))
+    };
+    for (name, help, label, readings) in counters {
+        let family = Family::<_, Counter>::default();
+        readings.into_iter().for_each(|(value, figure)| {
+            _ = family.get_or_create(&labels(label, value)).inc_by(figure)
+        });
+        all.register(name, help, family);
+    }
+    for (name, help, label, readings) in gauges {
+        let family = Family::<_, Gauge>::default();
+        readings.into_iter().for_each(|(value, figure)| {
+            _ = family.get_or_create(&labels(label, value)).set(figure as i64)
+        });
+        all.register(name, help, family);
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &all).expect("a string takes any text");
+    // The library writes braces around no labels.
+    text.replace("{} ", " ")
+}

@@ -1,0 +1,82 @@
+//! What the connections of one server share, whichever protocol they speak.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cellcube_cube::{Cube, Snapshot};
+use cellcube_query::{Engine, QueryError};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::access::Gate;
+use crate::answers::Answers;
+use crate::background::Signals;
+use crate::limits::Limits;
+use crate::metrics::Metrics;
+use crate::postgres::Cancels;
+use crate::problem::Problem;
+use crate::request_log::{RequestLog, Served};
+
+/// Writes come by the thousand, and share one look at the tokens for this long.
+const RIGHTS_AGE: Duration = Duration::from_millis(2);
+
+pub(crate) struct Service {
+    pub engine: Arc<Engine>,
+    pub limits: Limits,
+    pub gate: Gate,
+    pub answers: Arc<Answers>,
+    pub metrics: Metrics,
+    pub log: RequestLog,
+    pub signals: Signals,
+    pub small_loads: Semaphore,
+    pub cancels: Cancels,
+    pub stopping: CancellationToken,
+    pub recent: Mutex<Option<(Instant, Arc<Snapshot>)>>,
+}
+
+impl Service {
+    /// Runs work that may block, off the threads that serve requests.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Cube) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let cube = self.engine.cube().clone();
+        tokio::task::spawn_blocking(move || work(&cube)).await.map_err(Problem::internal)?
+    }
+
+    /// The store with no rows, and with every write that was acknowledged before the call.
+    pub async fn latest(&self) -> Result<Arc<Snapshot>, Problem> {
+        match self.engine.cube().outline_at_once() {
+            Some(store) => Ok(Arc::new(store)),
+            None => self.run(|cube| Ok(Arc::new(cube.outline()?))).await,
+        }
+    }
+
+    /// The same, of a moment ago.
+    pub async fn recent(&self) -> Result<Arc<Snapshot>, Problem> {
+        let now = Instant::now();
+        if let Some((_, store)) =
+            self.recent.lock().as_ref().filter(|(then, _)| now < *then + RIGHTS_AGE)
+        {
+            return Ok(store.clone());
+        }
+        let store = self.latest().await?;
+        *self.recent.lock() = Some((now, store.clone()));
+        Ok(store)
+    }
+
+    /// What a version, a time or a tag stands for now.
+    pub async fn version_of(&self, at: Option<String>) -> Result<Option<String>, Problem> {
+        let Some(at) = at else { return Ok(None) };
+        self.run(move |cube| {
+            Ok(Some(cube.version(Some(&at)).map_err(QueryError::from)?.to_string()))
+        })
+        .await
+    }
+
+    pub fn record(&self, served: &Served<'_>) {
+        self.metrics.record(served);
+        self.log.record(served);
+    }
+}

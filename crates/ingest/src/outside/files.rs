@@ -1,0 +1,156 @@
+//! Finds a source's files, on disk or in S3, and reads those of CSV as a load would.
+
+use std::sync::Arc;
+
+use cellcube_cube::model::{SourceSpec, Spelling};
+use cellcube_query::outside::{Failure, Fetch};
+use futures::TryStreamExt;
+use glob::{MatchOptions, Pattern};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+
+use super::{Found, Result, down, found};
+use crate::load::read_alone;
+use crate::{DateOrder, DecimalMark, Format, Input, LoadError, LoadOptions, parse_delimiter};
+
+const MAX_FILES: usize = 10_000;
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+/// In the order of their names. There is at least one.
+pub(super) async fn list(url: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> {
+    let (store, mut files) = match url.strip_prefix("s3://") {
+        Some(rest) => in_s3(rest).await?,
+        None => on_disk(url).await?,
+    };
+    if !(1..=MAX_FILES).contains(&files.len()) {
+        let place = url.split('?').next().unwrap_or(url);
+        return Err(Failure::Down(format!(
+            "{place} must name 1 to {MAX_FILES} files, and names {}",
+            files.len()
+        )));
+    }
+    files.sort_by(|one, other| one.location.cmp(&other.location));
+    Ok((store, files))
+}
+
+/// Other tools leave such files beside their data: `_SUCCESS`, `.part-0.crc`.
+fn is_data(name: &str) -> bool {
+    !name.starts_with(['.', '_'])
+}
+
+async fn on_disk(path: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> {
+    let (store, mut files, whole) =
+        (LocalFileSystem::new(), Vec::new(), std::path::Path::new(path));
+    let pattern = match whole.exists() {
+        true if whole.is_dir() => format!("{}/**/*", Pattern::escape(path)),
+        true => Pattern::escape(path),
+        false => path.to_owned(),
+    };
+    for found in glob::glob(&pattern).map_err(down)?.take(2 * MAX_FILES) {
+        let found = found.map_err(down)?;
+        let name = found.file_name().unwrap_or_default().to_string_lossy();
+        if found.is_file() && (whole.is_file() || is_data(&name)) {
+            let location = Path::from_filesystem_path(&found).map_err(down)?;
+            files.push(store.head(&location).await.map_err(down)?);
+        }
+    }
+    Ok((Arc::new(store), files))
+}
+
+async fn in_s3(url: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> {
+    let (place, query) = url.split_once('?').unwrap_or((url, ""));
+    let (bucket, key) = place.split_once('/').unwrap_or((place, ""));
+    let retry = RetryConfig { max_retries: 1, ..RetryConfig::default() };
+    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+    let mut may_ask_machine = false;
+    for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+        match (&*name, &*value) {
+            ("credentials", "instance") => may_ask_machine = true,
+            _ => builder = builder.with_config(name.parse().map_err(down)?, value),
+        }
+    }
+    // With no credentials the library would ask the machine's metadata service, and elsewhere wait long.
+    use AmazonS3ConfigKey::*;
+    let given = [
+        AccessKeyId,
+        WebIdentityTokenFile,
+        ContainerCredentialsRelativeUri,
+        ContainerCredentialsFullUri,
+    ];
+    let is_anonymous =
+        !may_ask_machine && given.iter().all(|key| builder.get_config_value(key).is_none());
+    let store =
+        builder.with_skip_signature(is_anonymous).with_allow_http(true).build().map_err(down)?;
+
+    let is_folder = key.is_empty() || key.ends_with('/');
+    if !is_folder && !key.contains(WILDCARDS) {
+        let file = store.head(&Path::parse(key).map_err(down)?).await.map_err(down)?;
+        return Ok((Arc::new(store), vec![file]));
+    }
+    let fixed = &key[..key.find(WILDCARDS).unwrap_or(key.len())];
+    let folder =
+        Path::parse(fixed.rsplit_once('/').map_or("", |(folder, _)| folder)).map_err(down)?;
+    let pattern = Pattern::new(&if is_folder { format!("{key}**/*") } else { key.to_owned() })
+        .map_err(down)?;
+    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    let (mut all, mut files) = (store.list(Some(&folder)), Vec::new());
+    while files.len() <= MAX_FILES
+        && let Some(file) = all.try_next().await.map_err(down)?
+    {
+        let is_named = pattern.matches_with(file.location.as_ref(), options);
+        let is_wanted = is_named && file.size > 0 && file.location.filename().is_some_and(is_data);
+        files.extend(is_wanted.then_some(file));
+    }
+    Ok((Arc::new(store), files))
+}
+
+/// Where the source has no columns yet, it finds them, and gives no rows.
+pub(super) async fn read_csv(
+    spec: &SourceSpec,
+    spelling: &Spelling,
+    fetch: &mut Fetch,
+) -> Result<Found> {
+    let ((store, files), mut inputs) = (list(&spec.url).await?, Vec::new());
+    files.iter().try_for_each(|file| fetch.receive(file.size as usize))?;
+    for file in &files {
+        // A load reads a file more than once, and a copy cannot change in between.
+        let got = store.get(&file.location).await.map_err(down)?;
+        fetch.receive(got.meta.size.saturating_sub(file.size) as usize)?;
+        let copy = got.bytes().await.map_err(down)?.into();
+        let name = file.location.filename().unwrap_or_default();
+        inputs.push(Input::of_bytes(name, copy, Some(Format::Csv)).map_err(misfit)?);
+    }
+
+    let mut options = LoadOptions::default();
+    let delimiter = spelling.delimiter.as_deref().map(parse_delimiter).transpose();
+    options.delimiter =
+        delimiter.map_err(|problem| Failure::Misfit(format!("`delimiter`: {problem}")))?;
+    let mark = |typed| if typed == "comma" { DecimalMark::Comma } else { DecimalMark::Point };
+    let order = |typed| if typed == "dmy" { DateOrder::DayFirst } else { DateOrder::MonthFirst };
+    (options.decimal, options.date_order) =
+        (spelling.decimal.as_deref().map(mark), spelling.date_order.as_deref().map(order));
+    let (mut refusal, columns) = (None, &spec.columns);
+    let read = read_alone(inputs, &options, columns, &mut |columns, rows| {
+        refusal = fetch.push(columns, rows).err();
+        refusal.is_none()
+    });
+    let (schema, warnings) = refusal.map_or_else(|| read.map_err(misfit), Err)?;
+    let Some(schema) = schema else { return Ok(Found::default()) };
+    let (columns, more) = found(schema.columns.into_iter().map(|own| (own.title, Some(own.kind))))?;
+    Ok((columns, [warnings, more].concat()))
+}
+
+/// A flag of `load` is a key of the source.
+fn misfit(error: LoadError) -> Failure {
+    let keys = [
+        ("--date-order", "`date_order`"),
+        ("--decimal", "`decimal`"),
+        ("--delimiter", "`delimiter`"),
+        ("--type", "`columns`"),
+    ];
+    Failure::Misfit(
+        keys.iter().fold(error.to_string(), |text, (flag, key)| text.replace(flag, key)),
+    )
+}
