@@ -93,6 +93,22 @@ class Server:
             wait_until(self._is_ready, "the server to be ready")
         return Client(self._port)
 
+    def address(self, scheme: str) -> int:
+        """Returns the port that it has announced for this scheme, ready or not."""
+        pattern = rf"{scheme}://[\d.]+:(\d+)\D"
+        wait_until(lambda: re.search(pattern, self.output()), f"the server's {scheme} port")
+        return int(re.findall(pattern, self.output())[0])
+
+    def output(self) -> str:
+        self._assert_sound()
+        return self._log.read_text()
+
+    def stop(self) -> int:
+        """Sends SIGTERM, and returns the exit code."""
+        self._assert_sound()
+        self._process.terminate()
+        return self._process.wait(PATIENCE_SECS)
+
     def kill(self) -> None:
         """Does what `kill -9` does, to a server that must have been sound until then."""
         self._assert_sound()

@@ -35,3 +35,12 @@ def test_the_trip_goes_from_pending_to_processing_and_is_billed_once(tmp_path):
 
 def test_the_trip_readme_shows_what_is_printed():
     assert TRIP_OUTPUT in (EXAMPLES / "trip" / "README.md").read_text()
+
+
+def test_the_best_sellers_cost_one_call_as_their_readme_shows(tmp_path):
+    folder = EXAMPLES / "best_sellers"
+    command = [sys.executable, folder / "best_sellers.py", "--binary", Path(binary()).absolute()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.startswith("first: cellcube; fwd=miss; calls so far: 1\n")
+    assert f"```\n{done.stdout}```" in (folder / "README.md").read_text()
