@@ -41,8 +41,8 @@ class Ledger:
             sums = [self._pnl[codes == code].sum(axis=0) for code in range(len(members))]
             self._sums[query] = np.array(sums)
 
-    def expected(self, query: Query) -> Expected:
-        var = np.quantile(self._sums[query], risk.QUANTILE, axis=1)
+    def expected(self, query: Query, quantile: float = risk.QUANTILE) -> Expected:
+        var = np.quantile(self._sums[query], quantile, axis=1)
         return Expected(list(zip(self._members[query], var.tolist(), strict=True)))
 
     def expected_among(self, query: Query, kept: NDArray[np.bool_]) -> Expected:

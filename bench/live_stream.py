@@ -44,7 +44,10 @@ def rate_per_sec(flows: list[Flow]) -> float:
 
 
 class Stream:
-    def __init__(self, trades: Trades, spared_desk: str = "") -> None:
+    def __init__(
+        self, trades: Trades, spared_desk: str = "", per_sec: int = CORRECTIONS_PER_SEC
+    ) -> None:
+        self._per_sec = per_sec
         self.flows: list[Flow] = []
         self._trades = trades
         ledger = trades.ledger
@@ -93,7 +96,7 @@ class Stream:
         command = ["wrk", "--threads=1", f"--connections={CONNECTIONS}", f"--duration={secs}s"]
         command += [f"--script={SCRIPT}"]
         command += [f"http://{cellcube.HOST}:{self._trades.server.port}{ROWS_ROUTE}", "--"]
-        arguments = (CSV_HEADER, *self._files, first, CORRECTIONS_PER_SEC, self._stop_file)
+        arguments = (CSV_HEADER, *self._files, first, self._per_sec, self._stop_file)
         return [*command, *map(str, arguments)]
 
     def _correction(self, number: int) -> Correction:

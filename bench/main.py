@@ -18,7 +18,7 @@ from contender import BenchmarkError
 from options import CONTENDERS, PARTS, Options
 
 BENCH_DIR = Path(__file__).resolve().parent
-PARTS_WITH_WRK = {"puts", "rollups", "scale"}
+PARTS_WITH_WRK = {"puts", "rollups", "scale", "cached", "mix"}
 # With fewer, two corrections of one trade could be in flight together, and either might win.
 LEAST_LIVE_TRADES = 4000
 
@@ -49,6 +49,12 @@ def _run(options: Options) -> str:
         import memory_report
 
         return memory_report.render(memory_benchmark.run(options), options)
+
+    if options.workload == "gateway":
+        import gateway_benchmark
+        import gateway_report
+
+        return gateway_report.render(gateway_benchmark.run(options), options)
 
     import risk_benchmark
     import risk_report
@@ -90,10 +96,12 @@ def _parse_options() -> Options:
     )
     if options.workload == "cells" and options.cells % CELLS_STEP:
         parser.error(f"--cells must be a multiple of {CELLS_STEP}")
-    if options.workload == "live" and options.trades < LEAST_LIVE_TRADES:
+    if options.workload in ("live", "gateway") and options.trades < LEAST_LIVE_TRADES:
         parser.error(f"--trades must be at least {LEAST_LIVE_TRADES}")
     if PARTS_WITH_WRK.intersection(parts) and not shutil.which("wrk"):
         parser.error("wrk is missing; install it, as with `apt-get install wrk`")
+    if "cached" in parts and not shutil.which("nginx"):
+        parser.error("nginx is missing; install it, as with `apt-get install nginx-light`, on PATH")
     binaries = []
     if options.workload != "risk":
         binaries = [options.cellcube_binary]
@@ -140,6 +148,7 @@ def _parser(release: Path) -> argparse.ArgumentParser:
     add("--restarts", type=_positive, default=5, help="of the server; default: %(default)s")
 
     parser.add_argument_group("the memory workload", "takes --trades, --load-rounds and --restarts")
+    parser.add_argument_group("the gateway workload", "takes --trades")
     return parser
 
 

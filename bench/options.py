@@ -10,6 +10,7 @@ PARTS = {
     "cells": ("puts", "reads", "trigger"),
     "live": ("rollups", "scale", "partials", "shop"),
     "memory": ("replace", "compaction", "dates", "restart", "placing"),
+    "gateway": ("cached", "mix"),
 }
 
 
