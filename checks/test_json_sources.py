@@ -40,7 +40,7 @@ def test_a_join_looks_up_only_its_keys_in_batches(team, service):
     assert sorted(key for call in service.calls for key in asked_ids(call)) == list(range(300))
     assert len(service.calls) == 3
 
-    assert team.sql("SELECT name FROM products WHERE id IN (7, 999)").rows == [["product 7"]]
+    assert team.sql("SELECT name FROM products WHERE id IN (7, 999, NULL)").rows == [["product 7"]]
     team.sql("FROM products").refuses(400, "`products`", "`id`")
 
 
@@ -93,11 +93,17 @@ def test_pages_are_read_to_the_end(team, service, more, answer):
         (lambda _: (500, [], {}), "500"),
         (lambda _: (404, [], {}), "404"),
         (lambda _: b"<html>", "not JSON"),
-        (lambda _: {"error": "busy"}, "array"),
+        (lambda _: {"note": "busy"}, "array"),
         (lambda _: [{"id": 1.5, "name": "half"}], "`id`"),
         (lambda _: [{"other": 1}], "none of its `columns`"),
         (lambda _: {"items": PRODUCTS[:5], "total": 250}, "more rows"),
         (lambda _: {"items": PRODUCTS[:5], "next": "/products"}, "same page"),
+        (lambda _: {"results": PRODUCTS[:5], "count": 250}, "more rows"),
+        (lambda _: {"items": PRODUCTS[:5], "a": {"b": {"hasNextPage": True}}}, "more rows"),
+        (lambda _: {"items": PRODUCTS[:5], "total_pages": 2}, "more rows"),
+        (lambda _: (200, PRODUCTS[:5], {"X-Total-Count": "6"}), "more rows"),
+        (lambda _: {"error": "db down", "data": []}, "db down"),
+        (lambda _: [{"id": 1, "nane": "misspelt"}], "`nane`"),
         (lambda call: (503, [], {}) if call.query else by_url(call), "503"),
     ],
 )
@@ -106,6 +112,12 @@ def test_a_failure_is_an_error_that_names_the_source(team, service, answer, caus
     serve(team, service)
     team.sql(NAMES).refuses(502, "`products`", cause)
     assert "`products`" in team.fails("sql", NAMES)
+
+
+def test_pages_that_count_from_0_are_not_read_from_1(team, service):
+    service.answer = lambda call: {"rows": page_at(100 * int(call.query["p"][0]))[0], "total": 250}
+    serve(team, service, 'page = "p"')
+    team.sql(NAMES).refuses(502, "?p=0")
 
 
 def test_a_source_has_a_time_out_and_a_size_limit(team, service):

@@ -65,6 +65,8 @@ def test_a_join_passes_on_its_keys_and_columns(served, database):
         ("opened > '2021-02-01'", ["unused"], True),
         ("opened IS NULL", ["c-one"], True),
         ("seats IN (9007199254740993, 4)", ["r-one", "unused"], True),
+        ("opened > '0000-01-01' AND opened < '2021-01-01'", ["r-one"], True),
+        ("opened < DATE '9999-12-31' + 1", ["R-ONE", "r-one", "unused"], False),
         ("seats = 9007199254740992", [], True),
         ("cap <= 2", ["R-ONE", "unused"], None),
         ("book < 'a'", ["R-ONE"], False),
@@ -76,6 +78,24 @@ def test_a_filter_means_what_it_does_here(served, database, condition, books, is
     rows = served.sql(f"SELECT book FROM books WHERE {condition} ORDER BY book").rows
     assert rows == [[book] for book in books]
     assert is_passed_on in (None, "TRUE AND" in database.log.read_text()[before:])
+
+
+def test_narrow_types_lose_nothing(served, database):
+    is_mysql = database.url.startswith("mysql")
+    kinds = "f float, y year, l char(1) charset latin1" if is_mysql else "f real, y int, l char(1)"
+    database.run(f"CREATE TABLE narrow ({kinds}); INSERT INTO narrow VALUES (1234567, 1999, 'é')")
+    served.apply(f'sources.narrow = {{ url = "{database.url}", table = "narrow" }}')
+    assert served.sql("SELECT f FROM narrow WHERE y >= 1 AND l IN ('é', 'Ж')").rows == [[1234567]]
+
+
+def test_a_folder_gives_its_data_files_with_the_care_of_a_load(team):
+    for path in ("_in/a.csv", "_in/_temporary/a.csv", "_in/.copies/a.csv"):
+        (team.folder / path).parent.mkdir(exist_ok=True)
+        team.file(path, "code,v\n7,3\n")
+    team.apply('sources.c = { url = "_in", format = "csv" }')
+    assert team.run("sql", "SELECT sum(v) AS v FROM c", "--format", "csv") == "v\n3\n"
+    team.file("_in/a.csv", "code,v\n007,1\n7,2\n")
+    assert "leading zero" in team.fails("sql", "FROM c")
 
 
 def test_a_database_that_refuses_is_named_without_the_password(served, database, monkeypatch):

@@ -14,7 +14,7 @@ use crate::error::invalid;
 use crate::layout::{Assembler, Feed, ScenarioLabels, Transposer};
 use crate::notes::Watch;
 use crate::options::Missing;
-use crate::plan::{Asked, Plan};
+use crate::plan::{Asked, Plan, check_no_codes};
 use crate::source::Input;
 use crate::survey::File;
 use crate::{LoadError, LoadOptions, Result};
@@ -149,15 +149,31 @@ pub(crate) fn read_alone(
     }
     let target = Target { id: Default::default(), existing: None };
     let plan = Plan::new("the source", &target, &files, asked, &options)?;
+    let meter = Meter { sizes: vec![0; files.len()], progress: &|_, _, _| () };
     if columns.is_empty() {
-        return Ok((
-            Some(plan.schema),
-            files.into_iter().flat_map(|file| file.source.notes).collect(),
-        ));
+        let mut watch = Watch::default();
+        read_rows(&plan, &files, &meter, &mut |rows| {
+            watch.observe(&plan.schema, &rows);
+            Ok(())
+        })?;
+        let of_rows =
+            watch.notes(&plan.schema).into_iter().map(|note| note.replace("with --where or ", ""));
+        let notes = files.into_iter().flat_map(|file| file.source.notes).chain(of_rows).collect();
+        return Ok((Some(plan.schema), notes));
+    }
+    for (column, file) in
+        plan.schema.columns.iter().flat_map(|own| files.iter().map(move |file| (own, file)))
+    {
+        if wanted.contains(&column.name) {
+            check_no_codes(
+                column,
+                file,
+                "apply the model again, or give the column as text in `columns`",
+            )?;
+        }
     }
     let places = wanted.iter().map(|name| plan.schema.position(name).expect("it was given a type"));
-    let (places, meter) =
-        (Vec::from_iter(places), Meter { sizes: vec![0; files.len()], progress: &|_, _, _| () });
+    let places = Vec::from_iter(places);
     read_rows(&plan, &files, &meter, &mut |rows| {
         let columns = places.iter().map(|&place| rows.columns[place].clone()).collect();
         emit(columns, rows.numbers.len())

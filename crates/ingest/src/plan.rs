@@ -133,7 +133,11 @@ impl Plan {
             };
             check_kind(column, is_vector, fixed)?;
             if stored.is_some() && asked.kind(&column.name).is_none() {
-                files.iter().try_for_each(|file| check_no_codes(column, file))?;
+                let remedy = format!(
+                    "allow that with --type {}=int, or drop the table and load it with the column as text",
+                    column.name
+                );
+                files.iter().try_for_each(|file| check_no_codes(column, file, &remedy))?;
                 if (column.kind, found) == (ColumnType::Text, Some(ColumnType::Float)) {
                     let name = &column.name;
                     notes.push(format!("column `{name}` is text, so its numbers were stored as text; to sum them, drop the table and load it with --type {name}=float"));
@@ -378,16 +382,13 @@ fn found_kind(
 }
 
 /// `001` would become 1, and might take the place of another key.
-fn check_no_codes(column: &Column, file: &File) -> Result<()> {
+pub(crate) fn check_no_codes(column: &Column, file: &File, remedy: &str) -> Result<()> {
     if let (ColumnType::Int, Some(&Output { feed: Feed::Column(at), .. })) =
         (column.kind, file.layout.output(&column.name))
         && let Some((line, code)) = &file.evidence[at].first_code
     {
-        let problem = format!(
-            "{code} has a leading zero, which a column of int would lose; allow that with --type {}=int, \
-             or drop the table and load it with the column as text",
-            column.name
-        );
+        let problem =
+            format!("{code} has a leading zero, which a column of int would lose; {remedy}");
         return Err(file.source.error(*line, at, problem));
     }
     Ok(())

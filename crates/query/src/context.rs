@@ -62,6 +62,18 @@ impl Context {
         self.veil.as_ref().map(|veil| veil.of(table)).transpose()
     }
 
+    /// A count of the rows that a table leaves out would tell a filtered role of other rows.
+    pub fn warnings(&self) -> Vec<String> {
+        let all = self.snapshot.warnings();
+        match self.veil {
+            Some(_) if !all.is_empty() => vec![
+                "a table leaves out rows whose cells do not fit it; an administrator can list them"
+                    .to_owned(),
+            ],
+            _ => all,
+        }
+    }
+
     pub fn basis(&self, tables: Arc<[String]>) -> Basis {
         Basis { store: self.snapshot.outline(), tables, reads: self.reads.clone() }
     }

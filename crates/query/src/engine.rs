@@ -337,7 +337,7 @@ fn execute(prepared: &Prepared, state: &SessionState) -> Result<Answer> {
     let stream = prepared.dressing.arranged(line::start(plan, state.task_ctx())?);
     let mut about =
         About { version: snapshot.version.to_string(), ..prepared.dressing.about.clone() };
-    about.warnings.extend(snapshot.warnings());
+    about.warnings.extend(context.warnings());
     let basis = prepared.basis.as_ref().map(|tables| context.basis(tables.clone()));
     Ok(Answer {
         schema: stream.schema(),

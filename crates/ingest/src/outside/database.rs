@@ -66,13 +66,24 @@ pub(super) trait Dialect: Sized {
         let mut tests = vec!["TRUE".to_owned()];
         for Filter { column, test } in &request.filters {
             let (name, native) = native(&spec.columns[*column])?;
-            if native.kind != Some(spec.columns[*column].kind) {
+            let kind = spec.columns[*column].kind;
+            let values = match test {
+                Test::Among(values) => &values[..],
+                Test::AtLeast(value) | Test::AtMost(value) => std::slice::from_ref(value),
+                Test::IsNull | Test::IsNotNull => &[],
+            };
+            // Databases differ on the years outside 1 to 9999.
+            let is_exotic =
+                |value: &String| value.find('-') != Some(4) || value.starts_with("0000");
+            if native.kind != Some(kind)
+                || kind.arrow().is_temporal() && values.iter().any(is_exotic)
+            {
                 continue;
             }
             tests.extend(match test {
-                Test::Among(values) => self.test(&name, native, "=", values),
-                Test::AtLeast(value) => self.test(&name, native, ">=", std::slice::from_ref(value)),
-                Test::AtMost(value) => self.test(&name, native, "<=", std::slice::from_ref(value)),
+                Test::Among(_) => self.test(&name, native, "=", values),
+                Test::AtLeast(_) => self.test(&name, native, ">=", values),
+                Test::AtMost(_) => self.test(&name, native, "<=", values),
                 Test::IsNull => Some(format!("{name} IS NULL")),
                 Test::IsNotNull => Some(format!("{name} IS NOT NULL")),
             });

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cellcube_cube::model::{SourceSpec, Spelling};
+use cellcube_cube::{Field, column_name};
 use cellcube_query::outside::{Failure, Fetch};
 use futures::TryStreamExt;
 use glob::{MatchOptions, Pattern};
@@ -26,18 +27,32 @@ pub(super) async fn list(url: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectM
     };
     if !(1..=MAX_FILES).contains(&files.len()) {
         let place = url.split('?').next().unwrap_or(url);
-        return Err(Failure::Down(format!(
-            "{place} must name 1 to {MAX_FILES} files, and names {}",
-            files.len()
-        )));
+        return Err(Failure::Down(match files.is_empty() {
+            true => format!("there is no file at {place}; mend its `url`"),
+            false => format!("{place} names over {MAX_FILES} files; narrow its `url`"),
+        }));
     }
     files.sort_by(|one, other| one.location.cmp(&other.location));
     Ok((store, files))
 }
 
-/// Other tools leave such files beside their data: `_SUCCESS`, `.part-0.crc`.
-fn is_data(name: &str) -> bool {
-    !name.starts_with(['.', '_'])
+/// Other tools leave such files and folders beside their data: `_SUCCESS`, `_temporary/`, `.part-0.crc`.
+/// The folders that the URL spells out do not count.
+fn is_data(file: &str, url: &str) -> bool {
+    let fixed =
+        url.split('/').take_while(|part| !part.contains(WILDCARDS)).filter(|part| !part.is_empty());
+    let parts = file.split('/').filter(|part| !part.is_empty());
+    !parts.skip(fixed.count()).any(|part| part.starts_with(['.', '_']))
+}
+
+/// Such as `day=2026-03-02/`, whose value is in no file.
+pub(super) fn folder_warning(files: &[ObjectMeta], columns: &[Field]) -> Option<String> {
+    let (folders, _) = files.first()?.location.as_ref().rsplit_once('/')?;
+    let mut names = folders.split('/').filter_map(|folder| Some(folder.split_once('=')?.0));
+    let name = names.find(|name| columns.iter().all(|own| own.name != column_name(name)))?;
+    Some(format!(
+        "the folders named `{name}=...` give no column; have the files themselves hold `{name}`"
+    ))
 }
 
 async fn on_disk(path: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> {
@@ -50,8 +65,7 @@ async fn on_disk(path: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> 
     };
     for found in glob::glob(&pattern).map_err(down)?.take(2 * MAX_FILES) {
         let found = found.map_err(down)?;
-        let name = found.file_name().unwrap_or_default().to_string_lossy();
-        if found.is_file() && (whole.is_file() || is_data(&name)) {
+        if found.is_file() && (whole.is_file() || is_data(&found.to_string_lossy(), path)) {
             let location = Path::from_filesystem_path(&found).map_err(down)?;
             files.push(store.head(&location).await.map_err(down)?);
         }
@@ -100,7 +114,7 @@ async fn in_s3(url: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> {
         && let Some(file) = all.try_next().await.map_err(down)?
     {
         let is_named = pattern.matches_with(file.location.as_ref(), options);
-        let is_wanted = is_named && file.size > 0 && file.location.filename().is_some_and(is_data);
+        let is_wanted = is_named && file.size > 0 && is_data(file.location.as_ref(), key);
         files.extend(is_wanted.then_some(file));
     }
     Ok((Arc::new(store), files))
@@ -139,7 +153,8 @@ pub(super) async fn read_csv(
     let (schema, warnings) = refusal.map_or_else(|| read.map_err(misfit), Err)?;
     let Some(schema) = schema else { return Ok(Found::default()) };
     let (columns, more) = found(schema.columns.into_iter().map(|own| (own.title, Some(own.kind))))?;
-    Ok((columns, [warnings, more].concat()))
+    let of_folders = Vec::from_iter(folder_warning(&files, &columns));
+    Ok((columns, [warnings, more, of_folders].concat()))
 }
 
 /// A flag of `load` is a key of the source.

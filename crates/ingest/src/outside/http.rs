@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use cellcube_cube::model::{Service, SourceSpec};
-use cellcube_cube::{Field, column_name, quoted};
+use cellcube_cube::{Field, column_name, quoted, suggestion};
 use cellcube_query::outside::{Failure, Fetch, Filter, Request, Test};
 use reqwest::header::{ACCEPT, CACHE_CONTROL, HeaderMap};
 use reqwest::redirect::{Attempt, Policy};
@@ -34,11 +34,16 @@ impl Client {
         let mut texts = TextRows::new(spec, fetch);
         let keys =
             Vec::from_iter(fetch.request.filters.iter().map(|own| &spec.columns[own.column]));
+        let is_whole = keys.is_empty() && fetch.request.limit.is_none();
+        let wanted = fetch.request.columns.iter().map(|&id| &spec.columns[id]);
+        let (mut unseen, mut last_members) =
+            (Vec::from_iter(wanted.filter(|_| is_whole)), Vec::new());
         while let Some(url) = pager.next.take().filter(|_| !fetch.is_full()) {
             let (headers, body) = self.get(url.clone(), service, fetch).await?;
             let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
             let reply: &RawValue = serde_json::from_slice(body)
                 .map_err(|error| Failure::Down(format!("its reply is not JSON ({error})")))?;
+            check_no_error(reply)?;
             let (rows, array) = rows_of(reply, service)?;
             for row in &rows {
                 let row = object(row)
@@ -56,11 +61,13 @@ impl Client {
                     ));
                 }
                 texts.add(fetch, |_, column| text_of(&row, column))?;
+                unseen.retain(|column| !is_there(column));
+                last_members = row.into_keys().collect();
             }
             texts.flush(fetch)?;
             pager.turn(&url, &headers, reply, array, rows.len())?;
         }
-        Ok(())
+        unseen.iter().try_for_each(|column| check_spelling(spec, column, &last_members))
     }
 
     async fn get(
@@ -101,6 +108,35 @@ impl Client {
             body.extend_from_slice(&piece);
         }
         Ok((response.headers().clone(), body))
+    }
+}
+
+/// Some services report a failure under the status 200, beside an empty array.
+fn check_no_error(reply: &RawValue) -> Result<()> {
+    let is_failure = |(name, value): &(String, &RawValue)| match &*name.to_lowercase() {
+        "error" | "errors" => !["null", "false", "0", "\"\"", "[]", "{}"].contains(&value.get()),
+        "status" => ["error", "fail", "failed", "failure"]
+            .contains(&value.get().to_lowercase().trim_matches('"')),
+        "ok" | "success" => value.get() == "false",
+        _ => false,
+    };
+    object(reply).into_iter().flatten().find(is_failure).map_or(Ok(()), |(name, value)| {
+        Err(Failure::Down(format!("its reply has `{name}`: {}", quoted(value.get()))))
+    })
+}
+
+/// A member that no row has is null, unless they have one of nearly its name.
+fn check_spelling(spec: &SourceSpec, column: &Field, members: &[String]) -> Result<()> {
+    let is_unused = |member: &&String| {
+        spec.columns.iter().all(|own| column_name(&own.path[0]) != column_name(member))
+    };
+    let hint = suggestion(&column.path[0], members.iter().filter(is_unused).map(String::as_str));
+    match hint.ends_with('?') {
+        true => Err(misfit(&format!(
+            "no row has `{}` ({hint}); mend `columns`, or list both",
+            column.path[0]
+        ))),
+        false => Ok(()),
     }
 }
 

@@ -109,7 +109,7 @@ fn typed(column: &Field, values: &ArrayRef) -> Result<ArrayRef> {
     };
     converted.map_err(|misfit| {
         let (problem, name) =
-            (misfit.problem.split(';').next().unwrap_or_default().to_owned(), &column.name);
+            (misfit.problem.split("; ").next().unwrap_or_default().to_owned(), &column.name);
         Failure::Misfit(format!(
             "in `{name}`, {problem}; mend it, or give `{name}` another type in `columns`"
         ))

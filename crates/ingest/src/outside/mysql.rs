@@ -88,6 +88,10 @@ impl Dialect for Mysql {
             Some(ColumnType::TimestampTz) => format!("CONCAT({name}, 'Z')"),
             // A bit would come as a byte, and a number with the zeros that it is shown with.
             Some(ColumnType::Int) => format!("CAST({name} + 0 AS CHAR)"),
+            // A `FLOAT` would be cut to six digits.
+            Some(ColumnType::Float) if native.own == Own::MYSQL_TYPE_FLOAT => {
+                format!("CAST({name} + 0E0 AS CHAR)")
+            }
             _ => format!("CAST({name} AS CHAR)"),
         }
     }
@@ -100,7 +104,14 @@ impl Dialect for Mysql {
         operator: &str,
         values: &[String],
     ) -> Option<String> {
-        (!matches!(native.own, Own::MYSQL_TYPE_JSON | Own::MYSQL_TYPE_TIME)).then_some(())?;
+        use Own::{MYSQL_TYPE_JSON, MYSQL_TYPE_TIME, MYSQL_TYPE_YEAR};
+        (!matches!(native.own, MYSQL_TYPE_JSON | MYSQL_TYPE_TIME | MYSQL_TYPE_YEAR))
+            .then_some(())?;
+        // A column's own character set may lack a letter, which would be an error.
+        let name = match values.iter().all(|value| value.is_ascii()) {
+            true => name.to_owned(),
+            false => format!("CONVERT({name} USING utf8mb4)"),
+        };
         let value = |text: &String| match native.kind? {
             ColumnType::Int => text.parse().ok().map(Value::Int),
             ColumnType::Timestamp | ColumnType::TimestampTz => {

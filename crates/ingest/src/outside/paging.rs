@@ -13,25 +13,38 @@ use url::Url;
 use super::Result;
 use super::http::{at, misfit, object, text};
 
+const TOTAL_COUNT: &str = "x-total-count";
+
 pub(super) struct Pager<'a> {
     pub next: Option<Url>,
     first: Url,
     paging: &'a Paging,
     /// The number of the page, or of the rows before it.
     count: usize,
+    read: Progress,
     /// Hashes of the URLs and of the pages so far.
     seen: (HashSet<u64>, RandomState),
+}
+
+/// Where the URL itself passes over some rows, it is more than any reply can count.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    pages: usize,
+    rows: usize,
 }
 
 impl<'a> Pager<'a> {
     /// A counted parameter starts from what the URL gives it, or else from the first page or row.
     pub fn new(first: Url, paging: &'a Paging) -> Self {
-        let mut pager =
-            Self { next: Some(first.clone()), first, paging, count: 0, seen: Default::default() };
+        let (count, read, seen) = Default::default();
+        let mut pager = Self { next: Some(first.clone()), first, paging, count, read, seen };
         if let Paging::Page(name) | Paging::Offset(name) = paging {
             let given = pager.first.query_pairs().find(|(own, _)| own == name);
             let usual = matches!(paging, Paging::Page(_)).into();
             pager.count = given.and_then(|(_, value)| value.parse().ok()).unwrap_or(usual);
+            if pager.count > usual {
+                pager.read = Progress { pages: usize::MAX / 2, rows: usize::MAX / 2 };
+            }
             pager.next = Some(pager.with(name, &pager.count.to_string()));
         }
         pager
@@ -60,7 +73,7 @@ impl<'a> Pager<'a> {
             Paging::Page(name) | Paging::Offset(name) => {
                 self.count += if matches!(self.paging, Paging::Page(_)) { 1 } else { rows };
                 self.next = (rows > 0).then(|| self.with(name, &self.count.to_string()));
-                return Ok(());
+                None
             }
             Paging::Next { path, cursor: Some(name) } => {
                 self.next = pointer(path)?.map(|value| self.with(name, &value));
@@ -83,17 +96,49 @@ impl<'a> Pager<'a> {
         }
         let is_unsure = match self.paging {
             Paging::Next { path, .. } => at(reply, path).is_none(),
-            _ => true,
+            _ => !is_counted,
         };
-        self.count += rows;
-        match sign_of_more(reply, self.count, 2).filter(|_| self.next.is_none() && is_unsure) {
-            Some(name) => Err(misfit(&format!(
-                "its reply shows by {} that there are more rows; say how to reach them, with `next`, \
-                 `cursor`, `page` or `offset`, or give next = \"none\" if there are none",
-                quoted(&name)
-            ))),
-            None => Ok(()),
+        self.read = Progress { pages: self.read.pages + 1, rows: self.read.rows + rows };
+        if self.next.is_some() {
+            return Ok(());
         }
+        let counted = headers.get(TOTAL_COUNT).and_then(|own| own.to_str().ok()?.parse().ok());
+        let by_header =
+            counted.filter(|&all: &usize| all > self.read.rows).map(|_| TOTAL_COUNT.into());
+        let Some(name) = by_header.or_else(|| self.sign_of_more(reply, is_unsure, 3)) else {
+            return Ok(());
+        };
+        let remedy = match self.paging {
+            Paging::Page(name) => format!("if its pages count from 0, add ?{name}=0 to its URL"),
+            _ => "say how to reach them, with `next`, `cursor`, `page` or `offset`, or give \
+                  next = \"none\" if there are none"
+                .to_owned(),
+        };
+        Err(misfit(&format!(
+            "its reply shows by {} that there are more rows than the {} read; {remedy}",
+            quoted(&name),
+            self.read.rows
+        )))
+    }
+
+    /// The member of a last reply, if any, that says that it is not the last.
+    fn sign_of_more(&self, value: &RawValue, is_unsure: bool, depth: usize) -> Option<String> {
+        object(value).filter(|_| depth > 0)?.into_iter().find_map(|(name, value)| {
+            let plain = name.to_lowercase().replace(['_', '-'], "").replace("@odata.", "");
+            let is_set = !["null", "false", "\"\"", "0", "{}"].contains(&value.get());
+            let exceeds = |read| value.get().parse().is_ok_and(|count: usize| count > read);
+            let is_sign = match &*plain {
+                "more" | "hasmore" | "hasnext" | "hasnextpage" | "truncated" => {
+                    value.get() == "true"
+                }
+                "done" | "last" | "islast" => value.get() == "false",
+                "count" | "total" | "totalcount" | "totalresults" | "totalelements"
+                | "totalitems" | "totalrecords" | "totalsize" => exceeds(self.read.rows),
+                "pages" | "pagecount" | "totalpages" | "lastpage" => exceeds(self.read.pages),
+                _ => is_unsure && is_set && (plain.starts_with("next") || plain == "cursor"),
+            };
+            is_sign.then_some(name).or_else(|| self.sign_of_more(value, is_unsure, depth - 1))
+        })
     }
 
     fn with(&self, name: &str, value: &str) -> Url {
@@ -119,19 +164,4 @@ fn next_link(headers: &HeaderMap) -> Option<String> {
         })
     };
     links.find(|(_, about)| is_next(about)).map(|(url, _)| url.to_owned())
-}
-
-/// The member of a reply, if any, that points on, or that counts more than the rows so far.
-fn sign_of_more(value: &RawValue, rows: usize, depth: usize) -> Option<String> {
-    object(value).filter(|_| depth > 0)?.into_iter().find_map(|(name, value)| {
-        let plain = name.to_lowercase().replace(['_', '-'], "").replace("@odata.", "");
-        let is_set = !["null", "false", "\"\"", "0", "{}"].contains(&value.get());
-        let points_on =
-            plain.starts_with("next") || ["hasmore", "hasnext", "hasnextpage"].contains(&&*plain);
-        let is_count = ["total", "totalcount", "totalresults", "totalelements"].contains(&&*plain);
-        let counts_more = is_count && value.get().parse().is_ok_and(|count: usize| count > rows);
-        ((points_on && is_set) || counts_more)
-            .then_some(name)
-            .or_else(|| sign_of_more(value, rows, depth - 1))
-    })
 }

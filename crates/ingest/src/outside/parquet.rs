@@ -57,7 +57,10 @@ pub(super) async fn columns(spec: &SourceSpec) -> Result<Found> {
     let (store, files) = files::list(&spec.url).await?;
     let (_, metadata) = open(&store, &files[0]).await?;
     let fields = metadata.schema().fields().iter();
-    found(fields.map(|field| (field.name().clone(), natural_kind(&plain(field.data_type())))))
+    let (columns, mut warnings) =
+        found(fields.map(|field| (field.name().clone(), natural_kind(&plain(field.data_type())))))?;
+    warnings.extend(files::folder_warning(&files, &columns));
+    Ok((columns, warnings))
 }
 
 pub(super) async fn read(spec: &SourceSpec, fetch: &mut Fetch) -> Result<()> {

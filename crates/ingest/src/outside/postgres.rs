@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cellcube_cube::ColumnType;
 use cellcube_cube::model::SourceSpec;
-use cellcube_query::outside::Fetch;
+use cellcube_query::outside::{Failure, Fetch};
 use cellcube_vector::Element;
 use futures::TryStreamExt;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -33,20 +33,38 @@ struct Connection {
 }
 
 pub(super) async fn columns(spec: &SourceSpec, table: &[String]) -> Result<Found> {
-    found(connect(spec, table).await?.natives.into_iter().map(|own| (own.title, own.kind)))
+    let natives = connect(spec, table).await?.natives;
+    let (columns, mut warnings) = found(natives.iter().map(|own| (own.title.clone(), own.kind)))?;
+    let rounded = natives
+        .iter()
+        .filter(|own| (&own.own, own.kind) == (&Type::NUMERIC, Some(ColumnType::Float)));
+    warnings.extend(rounded.map(|own| format!(
+        "the column {} has no precision that fits a decimal, so it is read as a float; `columns` can give it one",
+        cellcube_cube::quoted(&own.title)
+    )));
+    Ok((columns, warnings))
 }
 
 pub(super) async fn read(spec: &SourceSpec, table: &[String], fetch: &mut Fetch) -> Result<()> {
     let (connection, mut bound) = (connect(spec, table).await?, Postgres::default());
     let sql = bound.select(spec, table, &connection.natives, &fetch.request)?;
-    let mut rows = pin!(connection.client.query_raw(&sql, &bound.0).await.map_err(down)?);
+    let mut rows = pin!(connection.client.query_raw(&sql, &bound.0).await.map_err(failed)?);
     let mut texts = TextRows::new(spec, fetch);
-    while let Some(row) = rows.try_next().await.map_err(down)? {
+    while let Some(row) = rows.try_next().await.map_err(failed)? {
         let bytes =
             texts.add(fetch, |place, _| row.try_get::<_, Option<&str>>(place).map_err(down))?;
         fetch.receive(bytes)?;
     }
     texts.flush(fetch)
+}
+
+/// A bad value, of a row or of the query, must not shut the source for all.
+fn failed(error: tokio_postgres::Error) -> Failure {
+    let is_of_data = error.code().is_some_and(|state| state.code().starts_with("22"));
+    match down(error) {
+        Failure::Down(cause) if is_of_data => Failure::Misfit(cause),
+        other => other,
+    }
 }
 
 async fn connect(spec: &SourceSpec, table: &[String]) -> Result<Connection> {
@@ -99,6 +117,7 @@ impl Dialect for Postgres {
     fn as_text(name: &str, native: &Native<Type>) -> String {
         match native.own.kind() {
             Kind::Array(_) => format!("array_to_json({name})::text"),
+            _ if native.own == Type::INET => format!("abbrev({name})"),
             _ => format!("{name}::text"),
         }
     }

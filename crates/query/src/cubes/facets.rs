@@ -45,7 +45,7 @@ pub(crate) fn facets(
         &attributes,
     )?;
     let batch = table(&levels, &found, query.limit.unwrap_or(usize::MAX))?;
-    let warnings = [dressing.about.warnings.clone(), snapshot.warnings()].concat();
+    let warnings = [dressing.about.warnings.clone(), Context::of(state).warnings()].concat();
     let about = About { version: snapshot.version.to_string(), warnings, ..dressing.about };
     Ok(Answer { schema: batch.schema(), about, basis, batches: stream::iter([Ok(batch)]).boxed() })
 }

@@ -15,8 +15,18 @@ use crate::outside::{Secrets, variables};
 
 const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 /// A header or a parameter whose name ends so holds a secret.
-const SECRET_NAMES: [&str; 9] =
-    ["auth", "authorization", "cookie", "key", "password", "pwd", "secret", "signature", "token"];
+const SECRET_NAMES: [&str; 10] = [
+    "auth",
+    "authorization",
+    "cookie",
+    "key",
+    "password",
+    "pwd",
+    "secret",
+    "sig",
+    "signature",
+    "token",
+];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -27,7 +27,7 @@ use crate::error::QueryError;
 pub const LONGEST_EMPTY_TTL: Duration = Duration::from_secs(300);
 /// Each entry loses up to this share of its TTL, so that those made together do not go together.
 const SPREAD: f64 = 0.1;
-/// To one source. Others wait their turn, within its time-out.
+/// To one source. Others wait their turn, for as long as its time-out.
 const CALLS_AT_ONCE: usize = 16;
 const ENTRY_BYTES: usize = 1 << 10;
 
@@ -141,14 +141,17 @@ impl Sources {
     ) -> Result<Arc<Fetched>, QueryError> {
         self.missed.fetch_add(1, Relaxed);
         let (turns, start) = (self.admit(name, spec)?, Instant::now());
+        // Waiting here is no failure of the source's.
+        let turn = tokio::time::timeout(Duration::from_millis(spec.timeout_ms), turns.acquire());
+        let _turn = turn.await.map_err(|_| {
+            QueryError::Unavailable(format!(
+                "the source `{name}` is busy with {CALLS_AT_ONCE} other requests; try again"
+            ))
+        })?;
         let mut fetch = self.room(spec, request, is_fresh);
         let read = async {
             let (filled, secrets) = Secrets::fill(spec).map_err(Failure::Misfit)?;
-            let in_turn = async {
-                let _turn = turns.acquire().await;
-                self.connector().read(&filled, &mut fetch).await
-            };
-            guarded(spec, secrets, in_turn).await
+            guarded(spec, secrets, self.connector().read(&filled, &mut fetch)).await
         };
         let outcome = read.await;
         self.record(name, spec, outcome.as_ref().err());

@@ -85,15 +85,20 @@ impl OutsideTable {
             let own = self.schema.field(column).data_type();
             text_of(expr.as_literal().filter(|value| value.data_type() == *own)?)
         };
+        let is_null = |expr: &Expr| expr.as_literal().is_some_and(ScalarValue::is_null);
         let (column, test) = match condition {
             Expr::IsNull(subject) => (place(subject)?, Test::IsNull),
             Expr::IsNotNull(subject) => (place(subject)?, Test::IsNotNull),
             Expr::InList(list) if !list.negated => {
                 let column = place(&list.expr)?;
-                let values = list.list.iter().map(|item| value(column, item));
+                let values =
+                    list.list.iter().filter(|item| !is_null(item)).map(|item| value(column, item));
                 (column, Test::Among(values.collect::<Option<_>>()?))
             }
             Expr::BinaryExpr(both) if both.op == Operator::Or => {
+                if is_null(&both.left) || is_null(&both.right) {
+                    return self.filter(&both.left).or_else(|| self.filter(&both.right));
+                }
                 let (left, right) = (self.filter(&both.left)?, self.filter(&both.right)?);
                 let (Test::Among(some), Test::Among(more)) = (left.test, right.test) else {
                     return None;
@@ -235,7 +240,7 @@ impl OutsideScan {
             let (name, key) = (&self.table.name, self.table.schema.field(key).name());
             return plan_err!(
                 "the source `{name}` must be asked for certain values of `{key}`, {} at most; \
-                 join on that column, or filter it with = or IN",
+                 join on that column, or compare it with constants by = or IN",
                 self.most_keys()
             );
         }
@@ -264,6 +269,7 @@ impl OutsideScan {
             format!("the source `{name}` failed; an administrator finds why in system.sources");
         match error {
             QueryError::Source(_) if self.visible.is_some() => QueryError::Source(bare),
+            QueryError::Unavailable(_) if self.visible.is_some() => QueryError::Unavailable(bare),
             other => other,
         }
     }
