@@ -45,24 +45,30 @@ impl Service {
         tokio::task::spawn_blocking(move || work(&cube)).await.map_err(Problem::internal)?
     }
 
-    /// The store with no rows, and with every write that was acknowledged before the call.
+    /// The store with no rows, and with every write that was acknowledged before the call. Other requests
+    /// that are ready get here first, so that one look at the log serves them all.
     pub async fn latest(&self) -> Result<Arc<Snapshot>, Problem> {
-        match self.engine.cube().outline_at_once() {
-            Some(store) => Ok(Arc::new(store)),
-            None => self.run(|cube| Ok(Arc::new(cube.outline()?))).await,
-        }
+        let now = Instant::now();
+        tokio::task::yield_now().await;
+        self.since(now).await
     }
 
     /// The same, of a moment ago.
     pub async fn recent(&self) -> Result<Arc<Snapshot>, Problem> {
-        let now = Instant::now();
-        if let Some((_, store)) =
-            self.recent.lock().as_ref().filter(|(then, _)| now < *then + RIGHTS_AGE)
-        {
+        self.since(Instant::now() - RIGHTS_AGE).await
+    }
+
+    /// From a look that began after `moment`.
+    async fn since(&self, moment: Instant) -> Result<Arc<Snapshot>, Problem> {
+        if let Some((_, store)) = self.recent.lock().as_ref().filter(|(began, _)| *began > moment) {
             return Ok(store.clone());
         }
-        let store = self.latest().await?;
-        *self.recent.lock() = Some((now, store.clone()));
+        let (began, store) = (Instant::now(), self.engine.cube().outline_at_once());
+        let store = Arc::new(match store {
+            Some(store) => store,
+            None => self.run(|cube| Ok(cube.outline()?)).await?,
+        });
+        *self.recent.lock() = Some((began, store.clone()));
         Ok(store)
     }
 
