@@ -123,6 +123,8 @@ def shows_nothing_hidden(reply, asked):
 
 def test_a_row_filter_holds_through_every_route_after_the_caches_are_warm(team, desks):
     first, admin, rates = desks
+    team.run("branch", "b")
+    team.run("update", "trades", "--set", "pnl = 2 * pnl", "--where", "true", "--branch", "b")
     questions = [
         ("/v1/sql", {"q": sql}, rows)
         for sql, rows in [
@@ -151,6 +153,15 @@ def test_a_row_filter_holds_through_every_route_after_the_caches_are_warm(team, 
         ("/v1/cubes/trades/query", {"by": "book", "totals": "true", "at": first}, None),
         ("/v1/cubes/fees/query", {"by": "desk"}, None),
         ("/v1/cubes/fees/members", {"level": "desk"}, None),
+        (
+            "/v1/cubes/risk/query",
+            {"measures": "grand_total(worst)", "by": "desk"},
+            [["Rates", -30]],
+        ),
+        ("/v1/cubes/risk/scenarios", {"measure": "sum(pnl)", "worst": 1}, [[1, None, -30]]),
+        ("/v1/cubes/risk/compare", {"measures": "count(*)", "from": first}, [[2, 3, 1]]),
+        ("/v1/cubes/risk/changes", {"measure": "worst", "by": "book", "from": first}, None),
+        ("/v1/cubes/risk/query", {"measures": "worst", "branch": "b"}, [[-60]]),
         ("/v1/endpoints/of_desk", {"desk": "Credit"}, []),
     ]
     for route, asked, rows in questions:
@@ -161,6 +172,9 @@ def test_a_row_filter_holds_through_every_route_after_the_caches_are_warm(team, 
             )
             assert seen.rows != whole.rows and rows in (None, seen.rows), (route, asked, how)
             shows_nothing_hidden(seen, asked)
+    proposed = "trade_id,desk,book,day,quantity,pnl\nC1,Rates,r-one,2026-03-02,1,-5;0;0;0;0"
+    checked = team.send("POST", "/v1/cubes/risk/pretrade?measures=worst", proposed, rates)
+    assert checked.rows == [[-30, -35, -5, 0]]
     assert team.sql("FROM rates", rates).rows == [["EUR", 1.5]]
 
     with psycopg.connect(team.dsn(admin)) as warm, psycopg.connect(team.dsn(rates)) as connection:

@@ -1,5 +1,8 @@
 """Runs the examples against the binary that CELLCUBE_BIN names, and checks what they print."""
 
+import math
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,3 +47,38 @@ def test_the_best_sellers_cost_one_call_as_their_readme_shows(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.startswith("first: cellcube; fwd=miss; calls so far: 1\n")
     assert f"```\n{done.stdout}```" in (folder / "README.md").read_text()
+
+
+def test_a_program_of_ones_own_adds_functions_and_serves_them(team, monkeypatch):
+    monkeypatch.setenv("CELLCUBE_BIN", str(Path(binary()).parent / "examples" / "extend"))
+    team.apply('cubes.risk = { table = "trades", measures.fall = "drawdown(sum(pnl))" }')
+    team.serve()
+    sql = (
+        "SELECT root_sum_squares(pnl), stop_loss(sum(pnl), -25), drawdown(sum(pnl)) FROM trades "
+        "WHERE desk = 'Rates' GROUP BY ROLLUP (desk)"
+    )
+    squares = [math.sqrt(n) for n in (500, 26, 40, 58, 80)]
+    assert team.sql(sql).rows == [[squares, [-25, 6, 8, 10, 12], -30]] * 2
+    assert team.get("/v1/cubes/risk/query", by="desk").rows == [["Credit", -777], ["Rates", -30]]
+    team.sql("SELECT stop_loss(pnl, 5) FROM trades").refuses(400, "stop_loss: a loss is negative")
+    team.load("days", "day,pnl\n2026-03-02,1;2\n2026-03-03,3;4\n", "--slicer", "day")
+    team.sql("SELECT root_sum_squares(pnl) FROM days").refuses(400, "would mix vectors")
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    text = (EXAMPLES.parent / "docs" / "tutorial.md").read_text()
+    blocks = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
+    steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", blocks, re.MULTILINE)
+    assert len(steps) > 15
+    (tmp_path / "cellcube").symlink_to(Path(binary()).absolute())
+    environment = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}", "USER": "you"}
+
+    def steady(output):
+        return re.sub(r"\d+-[0-9a-f]{8}\.\d+ *|\d{4}-\d\d-\d\dT[\d:.]+Z", "", output)
+
+    for command, shown in steps:
+        done = subprocess.run(
+            ["sh", "-c", command], capture_output=True, text=True, cwd=tmp_path, env=environment
+        )
+        assert done.returncode == 0, command + done.stderr
+        assert steady(done.stdout) == steady(shown), command

@@ -22,9 +22,14 @@ impl Database {
     #[doc(hidden)]
     pub fn ask(&self, question: Question, options: Options) -> Result<Answer<'_>, Error> {
         let engine = self.internals().0.clone();
-        let cellcube_query::Answer { schema, about, batches, .. } =
-            run(self, async move { engine.answer(question, options).await })??;
-        Ok(Answer { database: self, schema, about, batches: Some(batches) })
+        Ok(self.rows_of(run(self, async move { engine.answer(question, options).await })??))
+    }
+
+    pub(crate) fn rows_of(
+        &self,
+        cellcube_query::Answer { schema, about, batches, .. }: cellcube_query::Answer,
+    ) -> Answer<'_> {
+        Answer { database: self, schema, about, batches: Some(batches) }
     }
 
     /// Runs work that plans SQL, and so needs a large stack.
@@ -57,6 +62,16 @@ impl Answer<'_> {
     /// The slicers that a cube has given a value unasked, with those values.
     pub fn slicers(&self) -> &[(String, String)] {
         &self.about.slicers
+    }
+
+    /// The parameters of a cube that it has used, with their values.
+    pub fn parameters(&self) -> &[(String, String)] {
+        &self.about.parameters
+    }
+
+    /// What a report compares with: a `version`, and any `branch` or business date.
+    pub fn baseline(&self) -> &[(String, String)] {
+        &self.about.from
     }
 
     #[doc(hidden)]

@@ -1,8 +1,10 @@
 //! Questions for a cube.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
-use cellcube_query::{Asking, CubeInfo, CubeQuery, Question};
+use cellcube_ingest::{Input, LoadOptions};
+use cellcube_query::{Asking, CubeInfo, CubeQuery, Options, Question, Report};
 
 use crate::{Answer, Database, Error, Past};
 
@@ -26,13 +28,13 @@ use crate::{Answer, Database, Error, Past};
 pub struct Cube<'a> {
     database: &'a Database,
     name: String,
-    at: Option<String>,
+    options: Options,
 }
 
 impl Database {
     /// The cube of this name, as it is whenever it is asked.
     pub fn cube_named(&self, name: &str) -> Cube<'_> {
-        Cube { database: self, name: name.to_owned(), at: None }
+        Cube::new(self, name, Options::default())
     }
 
     /// The model's cubes, and then the tables'.
@@ -56,11 +58,15 @@ impl Database {
 impl<'a> Past<'a> {
     /// The cube of this name, under the model of that time.
     pub fn cube_named(&self, name: &str) -> Cube<'a> {
-        Cube { at: Some(self.version()), ..self.database.cube_named(name) }
+        Cube::new(self.database, name, Options { at: Some(self.version()), ..Options::default() })
     }
 }
 
 impl<'a> Cube<'a> {
+    pub(crate) fn new(database: &'a Database, name: &str, options: Options) -> Self {
+        Self { database, name: name.to_owned(), options }
+    }
+
     /// The `by` levels, the measures, and with `totals` a last column that marks subtotals.
     pub fn query(&self, query: &CubeQuery) -> Result<Answer<'a>, Error> {
         self.ask(Asking::Figures, query)
@@ -81,8 +87,32 @@ impl<'a> Cube<'a> {
         self.ask(Asking::Facets, query)
     }
 
+    /// Scenarios, changes, limits or a backtest.
+    pub fn report(&self, report: &Report, query: &CubeQuery) -> Result<Answer<'a>, Error> {
+        self.database.ask(
+            Question::Report(self.name.clone(), report.clone(), query.clone()),
+            self.options.clone(),
+        )
+    }
+
+    /// The measures before and after the rows of a file, for each member above them. Nothing is stored.
+    pub fn pretrade(
+        &self,
+        file: impl AsRef<Path>,
+        reading: &LoadOptions,
+        query: &CubeQuery,
+    ) -> Result<Answer<'a>, Error> {
+        let (input, reading, query) =
+            (Input::of_path(file.as_ref())?, reading.clone(), query.clone());
+        let (name, options) = (self.name.clone(), self.options.clone());
+        let answer = self.database.plan(move |engine| {
+            cellcube_ingest::pretrade(engine, &name, (input, &reading), &query, &options)
+        });
+        Ok(self.database.rows_of(answer??))
+    }
+
     fn ask(&self, asking: Asking, query: &CubeQuery) -> Result<Answer<'a>, Error> {
-        let options = cellcube_query::Options { at: self.at.clone(), ..Default::default() };
-        self.database.ask(Question::Cube(self.name.clone(), asking, query.clone()), options)
+        self.database
+            .ask(Question::Cube(self.name.clone(), asking, query.clone()), self.options.clone())
     }
 }

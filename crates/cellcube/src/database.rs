@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cellcube_cube::{Cube, table_name};
-use cellcube_ingest::{Connectors, Deletion, Input, LoadOptions, Progress, Report};
-use cellcube_query::{Engine, Options, Question};
+use cellcube_cube::{Cube, MAIN, table_name};
+use cellcube_ingest::{Connectors, Deletion, Input, LoadOptions, Progress, Report, Signed};
+use cellcube_query::{Engine, Functions, Options, Question};
 use cellcube_store::{Counts, Store};
 use tokio::runtime::{Handle, Runtime};
 
@@ -19,7 +19,7 @@ pub struct Database {
     runtime: Option<Runtime>,
 }
 
-/// What a load, a delete or a revert did.
+/// What a load, an update, a delete or a revert did.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LoadReport {
@@ -76,6 +76,14 @@ impl Database {
         Ok(Self { engine, runtime: Some(cellcube_query::runtime()?) })
     }
 
+    /// Adds functions of your own to its SQL and its measures. It fails if a name is taken.
+    pub fn with_functions(mut self, functions: &Functions) -> Result<Self, Error> {
+        if !functions.is_empty() {
+            self.engine = Arc::new(self.engine.extended(functions)?);
+        }
+        Ok(self)
+    }
+
     /// Records `author` with every later commit that names no other. Only the first call counts.
     #[must_use]
     pub fn authored_by(self, author: &str) -> Self {
@@ -114,13 +122,34 @@ impl Database {
         rows: &Deletion,
         message: Option<&str>,
     ) -> Result<LoadReport, Error> {
-        Ok(LoadReport::new(cellcube_ingest::delete(
-            &self.engine,
-            table,
-            rows,
-            message.map(str::to_owned),
-            None,
-        )?))
+        self.branch(MAIN).delete(table, rows, message)
+    }
+
+    /// Gives columns new values, in the rows that meet a condition, all or nothing. The values and the
+    /// condition are SQL, such as `("pnl", "2 * pnl")` and `desk = 'FX'`.
+    pub fn update(
+        &self,
+        table: &str,
+        set: &[(&str, &str)],
+        condition: &str,
+        message: Option<&str>,
+    ) -> Result<LoadReport, Error> {
+        self.branch(MAIN).update(table, set, condition, message)
+    }
+
+    pub(crate) fn update_signed(
+        &self,
+        table: &str,
+        set: &[(&str, &str)],
+        condition: &str,
+        signed: Signed,
+    ) -> Result<LoadReport, Error> {
+        let set =
+            Vec::from_iter(set.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        let (table, condition) = (table.to_owned(), condition.to_owned());
+        Ok(LoadReport::new(self.plan(move |engine| {
+            cellcube_ingest::update(engine, &table, &set, &condition, signed)
+        })??))
     }
 
     /// Starts a query, which reads one version of the store however long it runs.

@@ -22,7 +22,9 @@
 
 mod answer;
 mod backup;
+mod branch;
 mod cells;
+mod cli;
 mod cubes;
 mod database;
 mod error;
@@ -34,15 +36,19 @@ mod trigger;
 pub use answer::Answer;
 /// The release of Arrow in which answers come.
 pub use arrow;
+pub use branch::Branch;
 pub use cellcube_cube::cells::{Cell, HistoryPage, LogFilter, LogPage};
 pub use cellcube_cube::puts::PutResult;
 pub use cellcube_cube::{
     Comparison, Found, IndexEntry, IndexStatus, Lookup, ParkedCell, TriggerStatus,
 };
 pub use cellcube_ingest::{DateOrder, DecimalMark, Deletion, LoadOptions, Missing};
-pub use cellcube_query::{CubeInfo, CubeItem, CubePath, CubeQuery};
+pub use cellcube_query::{
+    CubeInfo, CubeItem, CubePath, CubeQuery, Functions, Report, VectorAggregate,
+};
 pub use cellcube_store::Outcome;
 pub use cells::{Put, PutReport};
+pub use cli::main_with;
 pub use cubes::Cube;
 pub use database::{Database, LoadReport};
 pub use error::Error;

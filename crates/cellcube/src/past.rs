@@ -35,13 +35,13 @@ impl Database {
     /// Names the version of a moment, which it gives. It fails if the name has another version.
     pub fn tag(&self, name: &str, moment: &str) -> Result<String, Error> {
         let version = self.cube().version(Some(moment))?;
-        self.cube().tag(name, Some(&version), false)?;
+        self.cube().tag(name, Some(&version), false, Default::default())?;
         Ok(version.to_string())
     }
 
     /// Frees a tag's name. The version stays.
     pub fn remove_tag(&self, name: &str) -> Result<(), Error> {
-        Ok(self.cube().tag(name, None, false)?)
+        Ok(self.cube().tag(name, None, false, Default::default())?)
     }
 
     /// Each tag, and its version.

@@ -1,5 +1,5 @@
-//! Which tables exist and what has been committed to them, the model, the tags and the tokens,
-//! replayed from the log.
+//! Which tables exist and what has been committed to them, the model, the tags, the branches and the
+//! tokens, replayed from the log.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
+use crate::branch::Branch;
 use crate::codec::decode_keys;
 use crate::home::Home;
 use crate::model::{Declared, Model};
@@ -23,9 +24,10 @@ use crate::tokens::{TOKEN_COLUMN, Tokens};
 use crate::{CubeError, Result};
 
 pub(crate) const TABLE_COLUMN: &str = "$table";
-const SHAPE_COLUMN: &str = "$shape";
+pub(crate) const SHAPE_COLUMN: &str = "$shape";
 const MODEL_COLUMN: &str = "$model";
 const TAG_COLUMN: &str = "$tag";
+const BRANCH_COLUMN: &str = "$branch";
 /// Of each table's commits. A reader that is further behind gets them from the log.
 const REMEMBERED_CHANGES: usize = 2048;
 /// Frozen: every table's id derives from it.
@@ -96,20 +98,25 @@ struct ShapeBody {
     shapes: Option<Shapes>,
 }
 
+/// A branch's too, whose version is its base.
 #[derive(Serialize, Deserialize)]
 struct TagBody {
     name: String,
-    /// `None` once the tag is removed.
+    /// `None` once it is removed.
     version: Option<Version>,
 }
+
+type Tables = Arc<BTreeMap<String, TableInfo>>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Catalog {
     pub version: Version,
-    pub tables: Arc<BTreeMap<String, TableInfo>>,
+    pub tables: Tables,
     pub model: Arc<Model>,
     model_mark: Mark,
     pub tags: BTreeMap<String, Version>,
+    #[serde(default)]
+    pub branches: Arc<BTreeMap<String, Arc<Branch>>>,
     tokens: Arc<Tokens>,
     /// The version at which a model first named each trigger.
     pub trigger_starts: HashMap<String, Version>,
@@ -144,12 +151,26 @@ impl Catalog {
 
     /// `until` must hold all that the catalog has read.
     pub fn advance(&mut self, store: &Store, until: Version) -> Result<()> {
-        let columns = [TABLE_COLUMN, SHAPE_COLUMN, MODEL_COLUMN, TAG_COLUMN, TOKEN_COLUMN];
+        let columns =
+            [TABLE_COLUMN, SHAPE_COLUMN, MODEL_COLUMN, TAG_COLUMN, BRANCH_COLUMN, TOKEN_COLUMN];
         let numbers = (self.version.commit_number(), until.commit_number());
         self.version = until;
         // A commit applied in part must not be built on, so a failure starts the replay afresh.
-        let applied = store.each_commit(&columns, numbers, |entry| self.apply(entry));
+        let applied = store.each_commit_anywhere(&columns, numbers, |entry| {
+            let Some(name) = &entry.commit.branch else { return self.apply(entry) };
+            let lost = || CubeError::damaged("a commit", "its branch is unknown");
+            let branch = Arc::make_mut(&mut self.branches).get_mut(name).ok_or_else(lost)?;
+            Arc::make_mut(branch).take(self.last_commit, &entry.commit);
+            self.last_commit = entry.commit.version.commit_number();
+            Ok(())
+        });
         applied.inspect_err(|_| *self = Self::default())
+    }
+
+    /// What a branch's commits make of the tables of its base.
+    pub fn tables_after(tables: Tables, entries: Vec<LogEntry>) -> Result<Tables> {
+        let mut catalog = Self { tables, ..Self::default() };
+        entries.into_iter().try_for_each(|entry| catalog.apply(entry)).map(|()| catalog.tables)
     }
 
     pub fn outline(&self, home: &Arc<Home>) -> Snapshot {
@@ -159,6 +180,8 @@ impl Catalog {
             model: self.model.clone(),
             model_mark: self.model_mark,
             tokens: self.tokens.clone(),
+            branches: self.branches.clone(),
+            branch: None,
             loaded: HashMap::new(),
             last_commit: self.last_commit,
             past: false,
@@ -168,6 +191,10 @@ impl Catalog {
 
     pub fn schema(&self, table: Uuid, version: u32) -> Option<&Arc<TableSchema>> {
         self.schemas.get(&(table, version))
+    }
+
+    pub fn first_schema(&self, table: Uuid) -> Option<&Arc<TableSchema>> {
+        self.schemas.range((table, 0)..=(table, u32::MAX)).next().map(|(_, schema)| schema)
     }
 
     /// Every loaded table that has had this name.
@@ -255,6 +282,16 @@ impl Catalog {
                     self.trigger_starts.entry(name.clone()).or_insert(commit.version.clone());
                 }
             }
+            BRANCH_COLUMN => {
+                let (TagBody { name, version }, all) =
+                    (decode(body)?, Arc::make_mut(&mut self.branches));
+                match version {
+                    Some(base) => {
+                        all.insert(name.clone(), Arc::new(Branch::new(name, base, commit)))
+                    }
+                    None => all.remove(&name),
+                };
+            }
             TOKEN_COLUMN => Arc::make_mut(&mut self.tokens).apply(decode(body)?, commit.time),
             _ => match decode(body)? {
                 TagBody { name, version: Some(version) } => _ = self.tags.insert(name, version),
@@ -295,6 +332,11 @@ pub(crate) fn model_cell(model: &Model) -> NewCell {
 pub(crate) fn tag_cell(name: &str, version: Option<&Version>) -> NewCell {
     let body = encode(&TagBody { name: name.to_owned(), version: version.cloned() });
     NewCell::new(Uuid::new_v5(&Uuid::nil(), name.as_bytes()), TAG_COLUMN, Some(body))
+}
+
+pub(crate) fn branch_cell(name: &str, base: Option<&Version>) -> NewCell {
+    let body = encode(&TagBody { name: name.to_owned(), version: base.cloned() });
+    NewCell::new(Uuid::new_v5(&Uuid::nil(), name.as_bytes()), BRANCH_COLUMN, Some(body))
 }
 
 fn table_row_key(name: &str) -> RowKey {

@@ -12,6 +12,7 @@ use cellcube_vector::memory::{Limits, Memory};
 use parking_lot::{Mutex, MutexGuard};
 use uuid::Uuid;
 
+use crate::branch::Forks;
 use crate::catalog::{Catalog, TableInfo, table_cell};
 use crate::checkpoint::Manifest;
 use crate::home::Home;
@@ -36,6 +37,7 @@ pub struct Cube {
     started_at: OnceLock<AddedId>,
     followers: Mutex<HashMap<String, Slot>>,
     pub(crate) recent: Mutex<Recent>,
+    pub(crate) forks: Mutex<Forks>,
     /// Past tables are made one at a time, which bounds their memory and shares the work.
     recalling: Mutex<()>,
     compaction: Mutex<Compaction>,
@@ -48,13 +50,15 @@ impl Cube {
     }
 
     pub fn within(store: Store, limits: Limits) -> Self {
-        let (catalog, started_at, followers, recent, recalling, compaction) = Default::default();
+        let (catalog, started_at, followers, recent, forks, recalling, compaction) =
+            Default::default();
         Self {
             home: Arc::new(Home::new(store, Memory::new(limits))),
             catalog,
             started_at,
             followers,
             recent,
+            forks,
             recalling,
             compaction,
         }
@@ -185,9 +189,14 @@ impl Cube {
         Ok(snapshot)
     }
 
-    /// A table of the past. An earlier checkpoint is brought forward, and a later one gives the
-    /// slices that have not changed since. The others are read from the log when a query needs them.
+    /// A table of the past. If this process has it as it is now, a few loads are undone. Otherwise an
+    /// earlier checkpoint is brought forward, and a later one gives the slices that have not changed
+    /// since. The others are read from the log when a query needs them.
     fn recall(&self, info: &TableInfo, version: &Version) -> Result<Arc<Table>> {
+        let is_followed = self.followers.lock().contains_key(&info.schema.name);
+        if is_followed && let Some((now, edits)) = self.way_back(info, version)? {
+            return now.edited(info, edits);
+        }
         let follower = self.follower(&info.schema, &*self.model()?);
         let is_earlier = |saved: &Manifest| match info.declared {
             Some(_) => saved.version.is_within(version),
@@ -275,7 +284,8 @@ impl Cube {
     pub fn expire(&self) {
         // They are freed outside the lock.
         let expired = self.recent.lock().expire();
-        drop(expired);
+        let forks = self.forks.lock().expire();
+        drop((expired, forks));
     }
 
     /// Does a merge that is due in each table, while queries and corrections go on, and says whether

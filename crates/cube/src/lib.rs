@@ -11,6 +11,7 @@
 //!
 //! Nothing here knows SQL. An expression arrives as a [`scan::RowExpr`].
 
+mod branch;
 mod catalog;
 pub mod cells;
 mod checkpoint;
@@ -38,6 +39,7 @@ pub mod vectors;
 mod verify;
 pub mod write;
 
+pub use branch::Branch;
 pub use catalog::{Labels, Shape, Shapes, SliceKey, TableInfo};
 pub use cellcube_vector::memory;
 pub use checkpoint::{Due, Written};
@@ -46,7 +48,7 @@ pub use error::{CubeError, Place};
 pub use field::Field;
 pub use index::{Comparison, Found, Index, IndexEntry, IndexStatus, Lookup};
 pub use names::{column_name, quoted, suggestion, table_name, unknown};
-pub use past::Logged;
+pub use past::{Logged, MAIN};
 pub use schema::{Column, ColumnType, TableSchema};
 pub use snapshot::{Mark, Snapshot};
 pub use table::{GARBAGE_FACTOR, History, LiveSegment, Matching, Misfit, Reference, Table, Usage};

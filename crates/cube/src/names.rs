@@ -51,6 +51,7 @@ pub fn unknown<'a>(
 ) -> CubeError {
     let hint = match (known.len(), kind) {
         (0, "tag") => "`cellcube tag` makes one".to_owned(),
+        (0, "branch") => "`cellcube branch` begins one".to_owned(),
         (0, "token") => "`cellcube token add` makes one".to_owned(),
         (0, _) => "declare one in the model, and run `cellcube apply`".to_owned(),
         _ => suggestion(name, known.map(String::as_str)),

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use cellcube_store::{Commit, Counts, Cursor, Settlement, Version};
 
-use crate::catalog::{TABLE_COLUMN, tag_cell};
+use crate::catalog::{Catalog, TABLE_COLUMN, tag_cell};
 use crate::cube::Cube;
 use crate::names::{quoted, unknown};
 use crate::time::parse_instant;
 use crate::{CubeError, Result};
 
-const MAX_TAG_CHARS: usize = 128;
+pub const MAIN: &str = "main";
+const MAX_NAME_CHARS: usize = 128;
 const NOW: &str = "now";
 const BEGINNING: &str = "beginning";
 
@@ -36,15 +37,20 @@ impl Cube {
         if let Some(time) = parse_instant(text) {
             return Ok(self.store().version_at(time.timestamp_micros())?);
         }
-        let Ok(name) = tag_name(text) else {
+        let Ok(name) = moment_name("tag", text) else {
             return Err(CubeError::Invalid(format!(
                 "{} is not a version, a tag, or a time with its offset such as 2026-03-02T18:00:00Z; \
                  these pick what the store knew, and a business date goes in WHERE",
                 quoted(text)
             )));
         };
-        let tags = &self.catalog()?.tags;
-        tags.get(&name).cloned().ok_or_else(|| unknown("tag", text, tags.keys()))
+        let catalog = self.catalog()?;
+        if catalog.branches.contains_key(&name) {
+            return Err(CubeError::Invalid(format!(
+                "`{name}` is a branch, and no tag; read it with --branch {name}"
+            )));
+        }
+        catalog.tags.get(&name).cloned().ok_or_else(|| unknown("tag", text, catalog.tags.keys()))
     }
 
     /// A cursor's text, or anything that names a version; with none, the beginning.
@@ -64,11 +70,22 @@ impl Cube {
     }
 
     /// Gives a version a name, or with `None` takes the name away. A tag moves only by `force`.
-    pub fn tag(&self, name: &str, version: Option<&Version>, force: bool) -> Result<()> {
-        let name = tag_name(name)?;
+    pub fn tag(
+        &self,
+        name: &str,
+        version: Option<&Version>,
+        force: bool,
+        (reason, author): (Option<String>, Option<String>),
+    ) -> Result<()> {
+        let name = moment_name("tag", name)?;
         let settle = || {
-            let tags = &self.catalog()?.tags;
+            let Catalog { tags, branches, .. } = &*self.catalog()?;
             let message = match (tags.get(&name), version) {
+                _ if branches.contains_key(&name) => {
+                    return Err(CubeError::Invalid(format!(
+                        "`{name}` is a branch; choose another name"
+                    )));
+                }
                 (None, None) => return Err(unknown("tag", &name, tags.keys())),
                 (Some(old), Some(new)) if old != new && !force => {
                     return Err(CubeError::Invalid(format!(
@@ -78,23 +95,27 @@ impl Cube {
                 (_, Some(new)) => format!("{name} names {new}"),
                 (_, None) => format!("remove {name}"),
             };
-            let commit =
-                Commit { source: "tag".to_owned(), message: Some(message), ..Commit::default() };
+            let message =
+                Some(reason.map_or(message.clone(), |reason| format!("{message}: {reason}")));
+            let commit = Commit { source: "tag".to_owned(), message, author, ..Commit::default() };
             Ok(Settlement { commit, catalog: vec![tag_cell(&name, version)], cells: Vec::new() })
         };
         self.store().begin().commit(settle).map(drop)
     }
 
-    /// Every commit up to a version, oldest first.
-    pub fn commits(&self, at: &Version) -> Result<Vec<Logged>> {
-        let entries = self.store().commits(&[TABLE_COLUMN], &Version::default(), at)?;
+    /// Every commit up to a version, oldest first: those of main, or a branch's own.
+    pub fn commits(&self, at: &Version, branch: Option<&str>) -> Result<Vec<Logged>> {
+        let then = branch.map(|_| self.outline_at(at)).transpose()?;
+        let entries =
+            match then.as_ref().map(|then| then.branch_named(branch)).transpose()?.flatten() {
+                Some(branch) => self.entries(branch)?,
+                None => self.store().commits(&[TABLE_COLUMN], &Version::default(), at)?,
+            };
         let catalog = self.catalog()?;
         let logged = entries.into_iter().map(|entry| {
             let change = entry.commit.tables.first();
             let table = match change {
-                Some(change) => {
-                    catalog.schema(change.table, change.schema_version).map(|s| s.name.clone())
-                }
+                Some(change) => catalog.first_schema(change.table).map(|s| s.name.clone()),
                 None => entry.catalog.first().and_then(|dropped| catalog.name_of(dropped.row_key)),
             };
             Logged { counts: change.map(|change| change.counts), table, commit: entry.commit }
@@ -103,22 +124,21 @@ impl Cube {
     }
 }
 
-/// Letter case does not count. A tag cannot be taken for a version or a time.
-fn tag_name(typed: &str) -> Result<String> {
+/// Of a tag or a branch. Letter case does not count. It cannot be taken for a version or a time.
+pub(crate) fn moment_name(kind: &str, typed: &str) -> Result<String> {
     let name = typed.to_lowercase();
     let plain = name.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
     let distinct = name.contains(char::is_alphabetic) && name.parse::<Cursor>().is_err();
     if plain
         && distinct
-        && name.chars().count() <= MAX_TAG_CHARS
-        && name != NOW
-        && name != BEGINNING
+        && name.chars().count() <= MAX_NAME_CHARS
+        && ![NOW, BEGINNING, MAIN].contains(&&*name)
     {
         return Ok(name);
     }
     Err(CubeError::Invalid(format!(
-        "{} cannot be a tag; use up to {MAX_TAG_CHARS} letters, digits and `_-./`, with at least one \
-         letter, as in eod-2026-03-02, and not `{NOW}` or `{BEGINNING}`",
+        "{} cannot be a {kind}; use up to {MAX_NAME_CHARS} letters, digits and `_-./`, with at least one \
+         letter, as in eod-2026-03-02, and not `{NOW}`, `{BEGINNING}` or `{MAIN}`",
         quoted(typed)
     )))
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cellcube_store::{AddedId, Version};
 use cellcube_vector::memory::Memory;
 
+use crate::branch::Branch;
 use crate::catalog::TableInfo;
 use crate::home::Home;
 use crate::model::Model;
@@ -25,9 +26,12 @@ pub struct Snapshot {
     pub model: Arc<Model>,
     pub model_mark: Mark,
     pub tokens: Arc<Tokens>,
+    pub branches: Arc<BTreeMap<String, Arc<Branch>>>,
+    /// The one whose tables it has; `None` for main.
+    pub branch: Option<Arc<Branch>>,
     pub loaded: HashMap<String, Arc<Table>>,
     pub(crate) last_commit: AddedId,
-    /// It was asked for by its version.
+    /// It is not main as it is now.
     pub past: bool,
     pub(crate) home: Arc<Home>,
 }
@@ -44,8 +48,13 @@ impl Snapshot {
             }
             let known = self.tables.keys().chain(self.model.sources.keys());
             let hint = suggestion(name, known.map(String::as_str));
-            let then =
-                if self.past { format!(" at version {}", self.version) } else { String::new() };
+            let then = match &self.branch {
+                Some(branch) => {
+                    format!(" on the branch `{}`, which has only those of its base", branch.name)
+                }
+                None if self.past => format!(" at version {}", self.version),
+                None => String::new(),
+            };
             CubeError::Unknown(format!("there is no table `{name}`{then}; {hint}"))
         })
     }
@@ -90,6 +99,17 @@ impl Snapshot {
             }
         }
         Ok(marks)
+    }
+
+    /// Whether one of these tables has been written since a version.
+    pub fn has_changed<'a>(
+        &self,
+        mut tables: impl Iterator<Item = &'a String>,
+        since: &Version,
+    ) -> bool {
+        tables.any(|name| {
+            self.tables.get(name).is_some_and(|info| info.last_commit > since.commit_number())
+        })
     }
 
     /// What whoever reads these tables must be told.

@@ -1,5 +1,5 @@
 //! What a server does between requests: it keeps tables, rollups and indexes current, keeps memory
-//! in hand, writes checkpoints, and sends webhooks.
+//! in hand, writes checkpoints, watches limits, and sends webhooks.
 //!
 //! No answer relies on this, since a request looks at the log itself. Each job has its own thread,
 //! so that a large load or a slow webhook holds up no other.
@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::presence::Presence;
-use crate::webhook;
+use crate::{alerts, webhook};
 
 /// Tables follow each write at once, so that a query seldom finds any left to take in.
 const TABLES_INTERVAL: Duration = Duration::from_millis(2);
@@ -32,6 +32,7 @@ const AFTER_FAILED_CHECKPOINT: Duration = Duration::from_secs(60);
 const ROLLUPS_INTERVAL: Duration = Duration::from_millis(200);
 /// Cells gather for this long, so that each step of an index takes in many.
 const INDEXES_INTERVAL: Duration = Duration::from_millis(100);
+const LIMITS_INTERVAL: Duration = Duration::from_millis(50);
 const WEBHOOKS_INTERVAL: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
@@ -112,6 +113,13 @@ pub(crate) fn start(
         wake.send_if_modified(|()| std::mem::replace(&mut seen, version) != seen);
         // Writes come by the thousand, and waiting requests gain nothing from hearing of each.
         Ok(Duration::from_millis(2))
+    });
+
+    let (own, runtime, mut watch) = (engine.clone(), Handle::current(), alerts::Watch::default());
+    running.repeat(cube, "watching limits", move |_| {
+        let (start, _inside) = (Instant::now(), runtime.enter());
+        // It takes at most a fifth of one core.
+        watch.step(&own).map(|()| LIMITS_INTERVAL.max(4 * start.elapsed()))
     });
 
     let (stopped, runtime) = (running.0.clone(), Handle::current());

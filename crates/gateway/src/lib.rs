@@ -6,6 +6,7 @@
 //! holds the cache and the limits on queries.
 
 mod access;
+mod alerts;
 mod answers;
 mod background;
 mod format;

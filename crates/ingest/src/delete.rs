@@ -8,7 +8,7 @@ use cellcube_query::{Engine, QueryError};
 use crate::convert::convert;
 use crate::error::invalid;
 use crate::text::Style;
-use crate::{Report, Result};
+use crate::{Report, Result, Signed};
 
 /// Which rows to delete.
 #[derive(Clone, Debug)]
@@ -24,11 +24,15 @@ pub fn delete(
     engine: &Engine,
     table: &str,
     rows: &Deletion,
-    message: Option<String>,
-    author: Option<String>,
+    Signed { message, author, branch }: Signed,
 ) -> Result<Report> {
     let (cube, table) = (engine.cube(), table_name(table)?);
-    let schema = TableSchema::clone(&cube.outline()?.loaded_info(&table)?.schema);
+    let schema = TableSchema::clone(
+        &cube
+            .snapshot_on(&Default::default(), None, branch.as_deref())?
+            .loaded_info(&table)?
+            .schema,
+    );
     let replace = Some(match rows {
         Deletion::Where(text) => {
             conditions(engine, text, &schema).map_err(|error| invalid!("--where: {error}"))?
@@ -42,7 +46,8 @@ pub fn delete(
         author,
         ..WriteOptions::default()
     };
-    let receipt = TableWriter::new(cube, cube.target(&table)?, schema, options).commit()?;
+    let receipt = TableWriter::new(cube, cube.target(&table, branch.as_deref())?, schema, options)
+        .commit()?;
     Ok(Report {
         table,
         version: receipt.version.to_string(),

@@ -17,15 +17,21 @@ mod notes;
 mod options;
 mod outside;
 mod plan;
+mod pretrade;
 mod source;
 mod survey;
 mod text;
+mod update;
 
 pub use delete::{Deletion, delete};
 pub use error::LoadError;
 pub use load::{Progress, Report, Stage, load};
-pub use options::{DateOrder, DecimalMark, LoadOptions, Missing, parse_delimiter, parse_pair};
+pub use options::{
+    DateOrder, DecimalMark, LoadOptions, Missing, Signed, parse_delimiter, parse_pair,
+};
 pub use outside::Connectors;
+pub use pretrade::pretrade;
 pub use source::{Format, Input};
+pub use update::update;
 
 type Result<T, E = LoadError> = std::result::Result<T, E>;

@@ -7,7 +7,7 @@ use arrow::array::ArrayRef;
 use cellcube_cube::write::{Rows, TableWriter, Target, WriteOptions};
 use cellcube_cube::{CubeError, Field, Labels, TableSchema, column_name, quoted, table_name};
 use cellcube_query::Engine;
-use cellcube_store::Counts;
+use cellcube_store::{Counts, Version};
 
 use crate::delete::conditions;
 use crate::error::invalid;
@@ -55,72 +55,106 @@ pub fn load(
 ) -> Result<Report> {
     let table = table_name(table)?;
     check_flags(&inputs, options)?;
-    let cube = engine.cube();
-    let target = cube.target(&table)?;
-    let paths = inputs.iter().filter_map(Input::path).filter(|_| options.owner.is_none());
-    let mut names: Vec<_> = paths.map(|path| path.display().to_string()).collect();
-    if names.len() > LOGGED_FILES {
-        names.splice(LOGGED_FILES.., [format!("and {} more", names.len() - LOGGED_FILES)]);
-    }
-    let mut files =
-        inputs.into_iter().map(|input| File::open(input, options)).collect::<Result<Vec<_>>>()?;
-    let meter = Meter { sizes: files.iter().map(|file| file.source.bytes).collect(), progress };
+    let target = engine.cube().target(&table, options.branch.as_deref())?;
+    Load { engine, table, target, options, rewrites: None }.commit(inputs, progress)
+}
 
-    let asked = Asked::new(options, &files[0])?;
-    let stored = |name: &str| {
-        let schema = &target.existing.as_ref()?.schema;
-        Some(schema.columns[schema.position(name)?].kind)
-    };
-    for (index, file) in files.iter_mut().enumerate() {
-        let kind = |name: &str| asked.kind(name).or(stored(name));
-        file.survey(engine, options, kind, &meter.of(Stage::Checking, index))?;
-    }
-    let plan = Plan::new(&table, &target, &files, asked, options)?;
-    let labels = given_labels(options, &plan, &files)?;
-    let replace = options.replace.as_ref().map(|text| conditions(engine, text, &plan.schema));
-    let write_options = WriteOptions {
-        replace: replace.transpose().map_err(|error| invalid!("--replace: {error}"))?,
-        missing_is_zero: options.missing == Missing::Zero,
-        source: options.owner.clone().unwrap_or("load".to_owned()),
-        files: names,
-        message: options.message.clone(),
-        author: options.author.clone(),
-        sole_source: options.owner.is_some(),
-    };
+pub(crate) struct Load<'a> {
+    pub engine: &'a Engine,
+    pub table: String,
+    pub target: Target,
+    pub options: &'a LoadOptions,
+    /// The version of the stored rows that its own were made from.
+    pub rewrites: Option<Version>,
+}
 
-    let all_bytes = meter.sizes.iter().sum();
-    if all_bytes > SMALL_BYTES || !write_options.files.is_empty() {
-        cube.store().sweep().map_err(CubeError::from)?;
+impl Load<'_> {
+    pub fn commit(self, inputs: Vec<Input>, progress: Progress<'_>) -> Result<Report> {
+        let table = self.table.clone();
+        let (receipt, notes) = self.write(inputs, progress, |writer| writer.commit())?;
+        Ok(Report { table, version: receipt.version.to_string(), counts: receipt.counts, notes })
     }
-    let mut writer = TableWriter::new(cube, target, plan.schema.clone(), write_options);
-    let mut watch = Watch::default();
-    let mut read = |write: &mut dyn FnMut(Rows) -> Result<()>| {
-        read_rows(&plan, &files, &meter, &mut |mut rows| {
-            rows.labels.extend(labels.clone());
-            watch.observe(&plan.schema, &rows);
-            write(rows)
-        })
-    };
-    if all_bytes <= SMALL_BYTES {
-        read(&mut |rows| Ok(writer.write(rows)?))?;
-    } else {
-        std::thread::scope(|scope| {
-            let (sender, receiver) = mpsc::sync_channel(QUEUED_BATCHES);
-            scope.spawn(move || {
-                // The writer hangs up only on an error of its own, which is the one reported.
-                let send =
-                    &mut |rows| sender.send(Ok(rows)).map_err(|_| invalid!("the load has stopped"));
-                let _ = read(send).map_err(|error| sender.send(Err(error)));
-            });
-            receiver.into_iter().try_for_each(|rows| Ok::<_, LoadError>(writer.write(rows?)?))
-        })?;
-    }
-    progress(Stage::Committing, all_bytes, all_bytes);
-    let receipt = writer.commit()?;
 
-    let of_files = files.iter().flat_map(|file| &file.source.notes).chain(&plan.notes).cloned();
-    let notes = of_files.chain(watch.notes(&plan.schema)).collect();
-    Ok(Report { table, version: receipt.version.to_string(), counts: receipt.counts, notes })
+    /// Gives what `end` makes of the writer once that has every row, and the notes.
+    pub fn write<T>(
+        self,
+        inputs: Vec<Input>,
+        progress: Progress<'_>,
+        end: impl FnOnce(TableWriter<'_>) -> Result<T, CubeError>,
+    ) -> Result<(T, Vec<String>)> {
+        let Self { engine, table, target, options, rewrites } = self;
+        let cube = engine.cube();
+        let paths = inputs.iter().filter_map(Input::path).filter(|_| options.owner.is_none());
+        let mut names: Vec<_> = paths.map(|path| path.display().to_string()).collect();
+        if names.len() > LOGGED_FILES {
+            names.splice(LOGGED_FILES.., [format!("and {} more", names.len() - LOGGED_FILES)]);
+        }
+        let mut files = inputs
+            .into_iter()
+            .map(|input| File::open(input, options))
+            .collect::<Result<Vec<_>>>()?;
+        let meter = Meter { sizes: files.iter().map(|file| file.source.bytes).collect(), progress };
+
+        let asked = Asked::new(options, &files[0])?;
+        let stored = |name: &str| {
+            let schema = &target.existing.as_ref()?.schema;
+            Some(schema.columns[schema.position(name)?].kind)
+        };
+        for (index, file) in files.iter_mut().enumerate() {
+            let kind = |name: &str| asked.kind(name).or(stored(name));
+            file.survey(engine, options, kind, &meter.of(Stage::Checking, index))?;
+        }
+        let plan = Plan::new(&table, &target, &files, asked, options)?;
+        let labels = given_labels(options, &plan, &files)?;
+        let replace = options.replace.as_ref().map(|text| conditions(engine, text, &plan.schema));
+        let write_options = WriteOptions {
+            replace: replace.transpose().map_err(|error| invalid!("--replace: {error}"))?,
+            missing_is_zero: options.missing == Missing::Zero,
+            source: options
+                .owner
+                .clone()
+                .unwrap_or(if rewrites.is_some() { "update" } else { "load" }.to_owned()),
+            files: names,
+            message: options.message.clone(),
+            author: options.author.clone(),
+            sole_source: options.owner.is_some(),
+            rewrites,
+        };
+
+        let all_bytes = meter.sizes.iter().sum();
+        if all_bytes > SMALL_BYTES || !write_options.files.is_empty() {
+            cube.store().sweep().map_err(CubeError::from)?;
+        }
+        let mut writer = TableWriter::new(cube, target, plan.schema.clone(), write_options);
+        let mut watch = Watch::default();
+        let mut read = |write: &mut dyn FnMut(Rows) -> Result<()>| {
+            read_rows(&plan, &files, &meter, &mut |mut rows| {
+                rows.labels.extend(labels.clone());
+                watch.observe(&plan.schema, &rows);
+                write(rows)
+            })
+        };
+        if all_bytes <= SMALL_BYTES {
+            read(&mut |rows| Ok(writer.write(rows)?))?;
+        } else {
+            std::thread::scope(|scope| {
+                let (sender, receiver) = mpsc::sync_channel(QUEUED_BATCHES);
+                scope.spawn(move || {
+                    // The writer hangs up only on an error of its own, which is the one reported.
+                    let send = &mut |rows| {
+                        sender.send(Ok(rows)).map_err(|_| invalid!("the load has stopped"))
+                    };
+                    let _ = read(send).map_err(|error| sender.send(Err(error)));
+                });
+                receiver.into_iter().try_for_each(|rows| Ok::<_, LoadError>(writer.write(rows?)?))
+            })?;
+        }
+        progress(Stage::Committing, all_bytes, all_bytes);
+        let outcome = end(writer)?;
+
+        let of_files = files.iter().flat_map(|file| &file.source.notes).chain(&plan.notes).cloned();
+        Ok((outcome, of_files.chain(watch.notes(&plan.schema)).collect()))
+    }
 }
 
 /// Reads files as the first load of a table would, and stores nothing. It gives `columns` to `emit`, for
@@ -147,7 +181,7 @@ pub(crate) fn read_alone(
     if !columns.is_empty() && files.iter().all(|file| file.rows == 0) {
         return Ok((None, Vec::new()));
     }
-    let target = Target { id: Default::default(), existing: None };
+    let target = Target { id: Default::default(), existing: None, branch: None };
     let plan = Plan::new("the source", &target, &files, asked, &options)?;
     let meter = Meter { sizes: vec![0; files.len()], progress: &|_, _, _| () };
     if columns.is_empty() {
@@ -183,7 +217,7 @@ pub(crate) fn read_alone(
     Ok((None, Vec::new()))
 }
 
-fn check_flags(inputs: &[Input], options: &LoadOptions) -> Result<()> {
+pub(crate) fn check_flags(inputs: &[Input], options: &LoadOptions) -> Result<()> {
     let layouts = [options.scenario.is_some(), !options.wide.is_empty(), options.transpose];
     if layouts.iter().filter(|&&given| given).count() > 1 {
         return Err(invalid!("--scenario, --wide and --transpose are different layouts; give one"));

@@ -45,9 +45,19 @@ pub struct LoadOptions {
     pub message: Option<String>,
     /// Who is recorded as having made the load.
     pub author: Option<String>,
+    /// The branch that takes the rows; `None` for main.
+    pub branch: Option<String>,
     /// Who loads, if not a user. Such a loader never writes to a table that another has touched.
     #[doc(hidden)]
     pub owner: Option<String>,
+}
+
+/// What is recorded with an update or a delete, and the branch that takes it.
+#[derive(Clone, Debug, Default)]
+pub struct Signed {
+    pub message: Option<String>,
+    pub author: Option<String>,
+    pub branch: Option<String>,
 }
 
 /// What a missing, NaN or infinite element of a vector means.

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 
 use crate::error::QueryError;
 use crate::outside::{SourceRead, Sources};
-use crate::question::Basis;
+use crate::plan::Physical;
+use crate::question::{About, Basis};
 use crate::rollups::Declared;
 use crate::sight::{Veil, Visible};
 
@@ -31,13 +32,15 @@ pub(crate) struct Context {
     /// What it has had from them.
     pub reads: Arc<Mutex<Vec<SourceRead>>>,
     pub stop: Stop,
+    /// More conditions on the one table that its plan scans, which are no part of that plan.
+    pub within: Vec<Physical>,
 }
 
 impl Context {
     /// With no cache, no rollup and no source.
     pub fn alone(snapshot: Arc<Snapshot>, state: &SessionState) -> Self {
         let config = state.config_options().clone();
-        let (partials, rollups, veil, sources, reads, stop) = Default::default();
+        let (partials, rollups, veil, sources, reads, stop, within) = Default::default();
         let (builds_rollups, no_cache) = (false, true);
         Self {
             snapshot,
@@ -50,6 +53,7 @@ impl Context {
             no_cache,
             reads,
             stop,
+            within,
         }
     }
 
@@ -62,8 +66,16 @@ impl Context {
         self.veil.as_ref().map(|veil| veil.of(table)).transpose()
     }
 
+    /// With the version, the branch, and the warnings of its tables.
+    pub fn about(&self, mut about: About) -> About {
+        about.version = self.snapshot.version.to_string();
+        about.branch = self.snapshot.branch.as_ref().map(|branch| branch.name.clone());
+        about.warnings.extend(self.warnings());
+        about
+    }
+
     /// A count of the rows that a table leaves out would tell a filtered role of other rows.
-    pub fn warnings(&self) -> Vec<String> {
+    fn warnings(&self) -> Vec<String> {
         let all = self.snapshot.warnings();
         match self.veil {
             Some(_) if !all.is_empty() => vec![

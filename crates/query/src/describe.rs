@@ -19,14 +19,21 @@ use crate::types::type_name;
 
 type Result<T> = std::result::Result<T, QueryError>;
 
-/// Their second argument is a probability.
-const OF_A_SHARE: [&str; 6] = [
-    "value_at_risk",
-    "expected_shortfall",
-    "quantile",
-    "quantile_index",
-    "percentile_cont",
-    "approx_percentile_cont",
+/// Each with the place of the argument that is a probability.
+const OF_A_SHARE: [(&str, usize); 13] = [
+    ("value_at_risk", 1),
+    ("expected_shortfall", 1),
+    ("quantile", 1),
+    ("quantile_index", 1),
+    ("percentile_cont", 1),
+    ("approx_percentile_cont", 1),
+    ("age_weighted_var", 1),
+    ("var_contribution", 2),
+    ("es_contribution", 2),
+    ("component_var", 2),
+    ("incremental_var", 2),
+    ("worst_window", 2),
+    ("worst_window_var", 2),
 ];
 
 #[derive(Clone, Debug)]
@@ -123,12 +130,12 @@ impl VisitorMut for Hints {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         self.all.extend(placeholder(expr).map(str::to_lowercase));
         match expr {
-            Expr::Function(call)
-                if OF_A_SHARE.contains(&&*call.name.to_string().to_lowercase()) =>
-            {
-                if let FunctionArguments::List(list) = &call.args
+            Expr::Function(call) => {
+                let name = call.name.to_string().to_lowercase();
+                if let Some(&(_, place)) = OF_A_SHARE.iter().find(|own| own.0 == name)
+                    && let FunctionArguments::List(list) = &call.args
                     && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(share))) =
-                        list.args.get(1)
+                        list.args.get(place)
                 {
                     self.note(share, ColumnType::Float);
                 }

@@ -16,10 +16,11 @@ use futures::{StreamExt, TryStreamExt};
 use crate::context::Context;
 use crate::cubes::{self, Dressing};
 use crate::error::QueryError;
+use crate::extension::Functions;
 use crate::outside::{Connector, SourceStatus, Sources};
-use crate::plan::{blocking, line, stoppable};
+use crate::plan::{Physical, blocking, line, stoppable};
 use crate::plan_cache::{PlanCache, Prepared};
-use crate::question::{About, Answer, Asking, Options, Question};
+use crate::question::{Answer, Asking, Options, Question};
 use crate::rollups::Rollups;
 use crate::sight::{Sight, Veil};
 use crate::{catalog, postgres, repeatable, session, slicer_rule, sql, system, table_functions};
@@ -61,6 +62,16 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 impl Engine {
     pub fn new(cube: Arc<Cube>) -> Self {
         Self::with(cube, true)
+    }
+
+    /// Another over the same cube and sources, which has these functions too.
+    pub fn extended(&self, functions: &Functions) -> Result<Self> {
+        let mut new = Self {
+            state: self.state.clone(),
+            sources: self.sources.clone(),
+            ..Self::new(self.cube.clone())
+        };
+        functions.register(&mut new.state).map(|()| new)
     }
 
     /// An engine that hands the cube nothing but the scan. Tests compare the two.
@@ -117,19 +128,36 @@ impl Engine {
 
     /// [`Self::answer`], on a thread of the runtime that may block.
     pub fn start(&self, question: Question, options: &Options) -> Result<Answer> {
+        self.start_on(question, options, self.snapshots(options)?, Vec::new())
+    }
+
+    /// Gives the snapshot that these options name, with the rows of any tables.
+    pub(crate) fn snapshots(
+        &self,
+        options: &Options,
+    ) -> Result<impl Fn(&BTreeSet<String>) -> Result<Arc<Snapshot>>> {
         let at = options.at.as_deref().map(|at| self.cube.version(Some(at))).transpose()?;
-        let filter = options.sight.filter();
-        let snapshot = |tables: &BTreeSet<String>| {
-            let reached = filter.map(|filter| filter.reach(tables));
-            Ok(Arc::new(self.cube.snapshot_at(reached.as_ref().unwrap_or(tables), at.as_ref())?))
-        };
-        let key = (question, filter.cloned());
+        Ok(move |tables: &BTreeSet<String>| {
+            let reached = options.sight.filter().map(|filter| filter.reach(tables));
+            let tables = reached.as_ref().unwrap_or(tables);
+            Ok(Arc::new(self.cube.snapshot_on(tables, at.as_ref(), options.branch.as_deref())?))
+        })
+    }
+
+    /// `within` are more conditions on the table of a cube, so that one plan serves them all.
+    pub(crate) fn start_on(
+        &self,
+        question: Question,
+        options: &Options,
+        snapshot: impl Fn(&BTreeSet<String>) -> Result<Arc<Snapshot>>,
+        within: Vec<Physical>,
+    ) -> Result<Answer> {
+        let key = (question, options.sight.filter().cloned(), options.branch.clone());
         if let Some(prepared) = self.plans.get(&key) {
             let snapshot = snapshot(&prepared.tables)?;
             if prepared.fits(&snapshot) {
                 self.plans.count(true);
-                let state = self.state_for(&self.lean, snapshot, prepared.veil.clone(), options);
-                return execute(&prepared, &state);
+                return self.rerun(&prepared, snapshot, options, within);
             }
         }
         self.plans.count(false);
@@ -140,6 +168,15 @@ impl Engine {
             }
             Question::Bound(bound) => {
                 self.plan_statement(sql::parse_bound(bound)?, bound.is_postgres, options, snapshot)?
+            }
+            Question::Report(name, report, query) => {
+                return self.report(
+                    name,
+                    report,
+                    query,
+                    options,
+                    cubes::snapshot_for(name, snapshot)?,
+                );
             }
             Question::Cube(name, asking, query) => {
                 let state = self.state_of(cubes::snapshot_for(name, snapshot)?, options)?;
@@ -162,7 +199,21 @@ impl Engine {
         let prepared =
             Arc::new(Prepared::new(state.optimize(&written)?, dressing, named, &context));
         self.plans.put(key, &written, &prepared, &context.snapshot);
-        execute(&prepared, &state)
+        match within.is_empty() {
+            true => execute(&prepared, &state),
+            false => self.rerun(&prepared, context.snapshot.clone(), options, within),
+        }
+    }
+
+    fn rerun(
+        &self,
+        prepared: &Prepared,
+        snapshot: Arc<Snapshot>,
+        options: &Options,
+        within: Vec<Physical>,
+    ) -> Result<Answer> {
+        let context = Context { within, ..self.context(snapshot, prepared.veil.clone(), options) };
+        execute(prepared, &session::of_query(&self.lean, context))
     }
 
     pub(crate) fn plan_statement(
@@ -231,21 +282,25 @@ impl Engine {
     }
 
     /// For planning. Its snapshot may lack slices that a row filter hides.
-    fn state_of(&self, snapshot: Arc<Snapshot>, options: &Options) -> Result<SessionState> {
+    pub(crate) fn state_of(
+        &self,
+        snapshot: Arc<Snapshot>,
+        options: &Options,
+    ) -> Result<SessionState> {
         let fitted = options.sight.filter().map(|filter| filter.fit(&self.state, &snapshot));
-        Ok(match fitted.transpose()? {
-            Some((veil, seen)) => self.state_for(&self.state, seen, Some(Arc::new(veil)), options),
-            None => self.state_for(&self.state, snapshot, None, options),
-        })
+        let context = match fitted.transpose()? {
+            Some((veil, seen)) => self.context(seen, Some(Arc::new(veil)), options),
+            None => self.context(snapshot, None, options),
+        };
+        Ok(session::of_query(&self.state, context))
     }
 
-    fn state_for(
+    fn context(
         &self,
-        base: &SessionState,
         snapshot: Arc<Snapshot>,
         veil: Option<Arc<Veil>>,
         options: &Options,
-    ) -> SessionState {
+    ) -> Context {
         let mut rollups = HashMap::new();
         let is_whole =
             |name: &&String| veil.as_ref().is_none_or(|veil| !veil.narrowed.contains(*name));
@@ -258,7 +313,7 @@ impl Engine {
             let listed = self.rollups.of(&self.state, &snapshot, name);
             rollups.insert(name.clone(), listed.iter().flatten().cloned().collect());
         }
-        let context = Context {
+        Context {
             partials: (!options.no_cache).then(|| self.partials.clone()),
             rollups,
             builds_rollups: !self.builds_in_background(),
@@ -267,8 +322,7 @@ impl Engine {
             no_cache: options.no_cache,
             stop: options.stop.clone(),
             ..Context::alone(snapshot, &self.state)
-        };
-        session::of_query(base, context)
+        }
     }
 
     pub(crate) fn builds_in_background(&self) -> bool {
@@ -335,9 +389,7 @@ fn execute(prepared: &Prepared, state: &SessionState) -> Result<Answer> {
         }
     };
     let stream = prepared.dressing.arranged(line::start(plan, state.task_ctx())?);
-    let mut about =
-        About { version: snapshot.version.to_string(), ..prepared.dressing.about.clone() };
-    about.warnings.extend(context.warnings());
+    let about = context.about(prepared.dressing.about.clone());
     let basis = prepared.basis.as_ref().map(|tables| context.basis(tables.clone()));
     Ok(Answer {
         schema: stream.schema(),

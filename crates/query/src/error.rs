@@ -40,6 +40,12 @@ impl From<CubeError> for QueryError {
     }
 }
 
+impl From<ArrowError> for QueryError {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
 impl From<DataFusionError> for QueryError {
     fn from(error: DataFusionError) -> Self {
         explain(&error)

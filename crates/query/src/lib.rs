@@ -17,6 +17,7 @@ mod cubes;
 mod describe;
 mod engine;
 mod error;
+mod extension;
 mod functions;
 mod guards;
 mod model;
@@ -40,9 +41,12 @@ pub use cubes::{CubeInfo, CubeItem, CubePath};
 pub use describe::Description;
 pub use engine::{Engine, STACK_BYTES, runtime};
 pub use error::QueryError;
+pub use extension::{Functions, VectorAggregate};
 pub use model::{MAX_MODEL_BYTES, RESERVED_PARAMETERS, parse_duration};
 pub use number_format::NumberFormat;
-pub use question::{About, Answer, Asking, Basis, Bound, CubeQuery, Look, Options, Question};
+pub use question::{
+    About, Answer, Asking, Basis, Bound, CubeQuery, Look, Options, Question, Report,
+};
 pub use sight::{RowFilter, Sight};
 pub use sql::{MAX_NESTING, MAX_SQL_BYTES, Parameter, ParameterType, SqlLimits};
 pub use types::type_name;

@@ -6,6 +6,8 @@ const MAX_PLACES: usize = 20;
 
 #[derive(Clone, Debug)]
 pub struct NumberFormat {
+    /// As it was written.
+    pub text: String,
     positive: Section,
     negative: Option<Section>,
 }
@@ -28,9 +30,11 @@ impl FromStr for NumberFormat {
     fn from_str(text: &str) -> Result<Self, String> {
         let sections: Option<Vec<_>> = text.split(';').map(Section::read).collect();
         match sections.as_deref() {
-            Some([positive, rest @ ..]) if rest.len() <= 1 => {
-                Ok(Self { positive: positive.clone(), negative: rest.first().cloned() })
-            }
+            Some([positive, rest @ ..]) if rest.len() <= 1 => Ok(Self {
+                text: text.to_owned(),
+                positive: positive.clone(),
+                negative: rest.first().cloned(),
+            }),
             _ => Err("write a format as a spreadsheet does, such as #,##0 or 0.0% or \
                       $#,##0.00;($#,##0.00)"
                 .to_owned()),

@@ -24,7 +24,8 @@ const PLANS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// About the most that one plan's expressions may take.
 const PLAN_BYTES: usize = 128 << 10;
 
-type Key = (Question, Option<RowFilter>);
+/// The last is a branch, whose model may be another than main's.
+type Key = (Question, Option<RowFilter>, Option<String>);
 
 /// An optimised plan, and the state of the store that it was made for.
 pub(crate) struct Prepared {
@@ -85,7 +86,9 @@ impl Prepared {
         };
         Arc::ptr_eq(&self.model, &snapshot.model)
             && self.infos.iter().all(is_alike)
-            && self.read.iter().all(|(name, stamp)| snapshot.loaded[name].stamp == *stamp)
+            && self.read.iter().all(|(name, stamp)| {
+                snapshot.loaded.get(name).is_some_and(|own| own.stamp == *stamp)
+            })
     }
 
     /// Whether its own rows of some table are older than a snapshot's, and so only take up memory.
@@ -114,8 +117,8 @@ impl PlanCache {
     /// `written` is the plan before it was optimised, which still shows any `now()`.
     pub fn put(&self, key: Key, written: &LogicalPlan, new: &Arc<Prepared>, snapshot: &Snapshot) {
         let is_whole = new.veil.as_ref().is_none_or(|veil| veil.narrowed.is_empty());
-        if is_whole && key.0.bytes() <= PLAN_BYTES && can_be_kept(written) && can_be_kept(&new.plan)
-        {
+        let is_fit = is_whole && !new.dressing.is_fleeting && key.0.bytes() <= PLAN_BYTES;
+        if is_fit && can_be_kept(written) && can_be_kept(&new.plan) {
             let plans = &mut self.0.lock().0;
             let behind = plans.iter().filter(|(_, old)| old.is_behind(snapshot));
             Vec::from_iter(behind.map(|(key, _)| key.clone()))

@@ -21,6 +21,35 @@ pub enum Question {
     Bound(Bound),
     /// Of the cube with this name.
     Cube(String, Asking, CubeQuery),
+    Report(String, Report, CubeQuery),
+}
+
+/// What a cube can be asked beside its figures. The `order` and the `having` of its query name the
+/// columns of the answer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Report {
+    /// A measure that is a vector, as a row for each scenario.
+    Scenarios,
+    /// So many of its worst.
+    Worst(usize),
+    /// The one with this label, the worst member first.
+    Scenario(String),
+    /// How many lie in each of so many bins.
+    Histogram(usize),
+    /// The run of so many that has the worst VaR.
+    WorstWindow(usize),
+    /// A measure's move, split by its causes. It is from a business date, from a version, time, tag or
+    /// branch, or from one of each. With none it is from the previous date, or on a branch from main.
+    Changes(Vec<String>),
+    /// Measures then and now, side by side, from the same.
+    Compare(Vec<String>),
+    /// The limits that are in force, and their use.
+    Limits,
+    /// Exceptions in 250 days against realised results, which are `MEASURE` or `CUBE.MEASURE`.
+    Backtest(String),
+    /// The same, as a row for each day.
+    BacktestDays(String),
 }
 
 /// SQL with values for its parameters.
@@ -62,6 +91,10 @@ pub struct CubeQuery {
     pub search: Option<String>,
     /// Give the plan, and not the answer.
     pub explain: bool,
+    /// Names and values, such as `confidence` and `0.975`, in place of the cube's defaults.
+    pub parameters: Vec<(String, String)>,
+    /// For one who looks the rows up by their members, and so need not wait for a sort.
+    pub(crate) any_order: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,6 +102,8 @@ pub struct Options {
     /// A version, a time or a tag. With none, the answer holds every write that was acknowledged
     /// before the call.
     pub at: Option<String>,
+    /// `None` for main.
+    pub branch: Option<String>,
     pub no_cache: bool,
     pub no_rollups: bool,
     pub sight: Sight,
@@ -97,9 +132,19 @@ pub struct Basis {
 pub struct About {
     /// Names the snapshot that the query reads.
     pub version: String,
+    pub branch: Option<String>,
     pub warnings: Vec<String>,
     /// The slicers that a cube has given a value unasked, with those values.
     pub slicers: Vec<(String, String)>,
+    /// Those of the cube that were used, with their values.
+    pub parameters: Vec<(String, String)>,
+    /// What it is compared with: a `version`, and any `branch` or business date.
+    pub from: Vec<(String, String)>,
+    /// The one that a report is of, where no column names it.
+    pub measure: Option<String>,
+    /// A cube's title, and the conditions that it was asked with.
+    pub title: Option<String>,
+    pub filter: Vec<String>,
     /// How people are shown each column of a cube's answer. Empty for SQL.
     pub looks: Vec<Look>,
     /// Whether the last column counts the levels that each row totals over.
@@ -114,6 +159,17 @@ pub struct Look {
     pub totalled_from: Option<usize>,
 }
 
+impl Answer {
+    pub(crate) fn whole(rows: RecordBatch, about: About, basis: Option<Basis>) -> Self {
+        Self {
+            schema: rows.schema(),
+            about,
+            basis,
+            batches: Box::pin(futures::stream::iter([Ok(rows)])),
+        }
+    }
+}
+
 impl Question {
     pub fn bytes(&self) -> usize {
         match self {
@@ -123,11 +179,17 @@ impl Question {
                 sql.len()
                     + values.map(|value| 1 + value.as_ref().map_or(0, String::len)).sum::<usize>()
             }
-            Self::Cube(_, _, query) => {
-                let lists =
-                    [&query.measures, &query.by, &query.filter, &query.order].into_iter().flatten();
-                lists.chain(&query.having).chain(&query.search).map(String::len).sum()
+            Self::Cube(_, _, query) | Self::Report(_, _, query) => {
+                query.texts().map(String::len).sum()
             }
         }
+    }
+}
+
+impl CubeQuery {
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &String> {
+        let lists = [&self.measures, &self.by, &self.filter, &self.order].into_iter().flatten();
+        let parameters = self.parameters.iter().flat_map(|(name, value)| [name, value]);
+        lists.chain(&self.having).chain(&self.search).chain(parameters)
     }
 }

@@ -200,6 +200,8 @@ pub(crate) enum BatchState {
     Open,
     /// By the commit of this number.
     Committed(AddedId),
+    /// The same, on a branch.
+    Branched(AddedId),
     Aborted,
 }
 

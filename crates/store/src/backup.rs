@@ -63,7 +63,10 @@ impl Store {
         for database in self.databases.iter() {
             // Such a load began after home was copied.
             for batch in database.stored_batches()? {
-                if !matches!(self.home().batch_state(batch)?, Some(BatchState::Committed(_))) {
+                if !matches!(
+                    self.home().batch_state(batch)?,
+                    Some(BatchState::Committed(_) | BatchState::Branched(_))
+                ) {
                     self.erase(batch)?;
                 }
             }

@@ -71,6 +71,11 @@ impl<'a> Batch<'a> {
         if self.waiting_bytes >= STAGE_BYTES { self.stage() } else { Ok(()) }
     }
 
+    /// All that was put, unless some has been staged. Nothing is stored.
+    pub fn into_cells(mut self) -> Option<Vec<NewCell>> {
+        self.hold.is_none().then(|| self.parts.drain(..).flat_map(|part| part.waiting).collect())
+    }
+
     fn queue(&mut self, cell: NewCell) {
         self.waiting_bytes += stored_bytes(cell.body.as_deref());
         self.parts[self.store.databases.map.database_of(cell.row_key)].waiting.push(cell);
@@ -179,7 +184,7 @@ impl<'a> Batch<'a> {
 
         let (position, time) = home.next();
         let from = self.hold.is_some().then_some(BatchState::Open);
-        if !home.move_batch(self.id, from, Some(BatchState::Committed(position.added_id)))? {
+        if !home.move_batch(self.id, from, Some(commit.batch_state(position.added_id)))? {
             return Err(StoreError::Aborted);
         }
         commit.time = time;

@@ -64,6 +64,10 @@ impl NewCell {
     pub fn digest(&self) -> Option<Digest> {
         self.digest
     }
+
+    pub fn into_parts(self) -> (RowKey, &'static str, Option<Vec<u8>>) {
+        (self.row_key, self.column, self.body)
+    }
 }
 
 const OVERHEAD_BYTES: usize = 64;

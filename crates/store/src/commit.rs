@@ -4,13 +4,12 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
-use crate::backend::{Result, Versions};
-use crate::cell::{BatchId, Cell, Origin, RowKey};
+use crate::backend::{BatchState, Result, Versions};
+use crate::cell::{AddedId, BatchId, Cell, Origin, RowKey};
 use crate::error::StoreError;
 use crate::version::Version;
 
 pub(crate) const COMMIT_COLUMN: &str = "$commit";
-const MAIN_BRANCH: &str = "main";
 
 /// Stored as a map by field name. A missing field takes its default and an unknown one is
 /// skipped, so that fields can be added without a new format.
@@ -19,7 +18,8 @@ const MAIN_BRANCH: &str = "main";
 pub struct Commit {
     /// Microseconds since 1970, UTC. Set by the store, and never less than an earlier commit's.
     pub time: i64,
-    /// What made the commit: `load`, `delete`, `revert`, `drop`, `apply`, `tag`, `token` or `demo`.
+    /// What made the commit: `load`, `update`, `delete`, `revert`, `drop`, `apply`, `tag`,
+    /// `branch`, `token` or `demo`.
     pub source: String,
     /// The first few files that a load read, as it was given their names.
     pub files: Vec<String>,
@@ -60,8 +60,12 @@ impl Commit {
             .map_err(|error| StoreError::Damaged(format!("commit {}: {error}", cell.added_id.0)))
     }
 
-    pub(crate) fn is_on_main(&self) -> bool {
-        self.branch.as_deref().is_none_or(|branch| branch == MAIN_BRANCH)
+    pub fn is_on_main(&self) -> bool {
+        self.branch.is_none()
+    }
+
+    pub(crate) fn batch_state(&self, number: AddedId) -> BatchState {
+        if self.is_on_main() { BatchState::Committed(number) } else { BatchState::Branched(number) }
     }
 }
 

@@ -85,7 +85,18 @@ impl Store {
         keys: &[RowKey],
         at: &Version,
     ) -> Result<Vec<Option<Loaded>>> {
-        let mut commits = Commits { store: self, at, known: HashMap::new() };
+        self.loaded_on(column, keys, at, &[])
+    }
+
+    /// The same on a branch, whose base is `at` and whose commits are `own`, in order.
+    pub fn loaded_on(
+        &self,
+        column: &str,
+        keys: &[RowKey],
+        at: &Version,
+        own: &[AddedId],
+    ) -> Result<Vec<Option<Loaded>>> {
+        let mut commits = Commits { store: self, at, own, known: HashMap::new() };
         let mut latest: Vec<Option<Loaded>> = vec![None; keys.len()];
         let mut failure = None;
         for (number, database) in self.databases.iter().enumerate() {
@@ -144,7 +155,7 @@ impl Store {
         let mut stored = Vec::new();
         let row_keys = &mut [(0, wanted.row_key)].into_iter();
         database.look_up(wanted.column, row_keys, &mut |_, key| stored.push(key))?;
-        let mut commits = Commits { store: self, at, known: HashMap::new() };
+        let mut commits = Commits { store: self, at, own: &[], known: HashMap::new() };
         for key in stored {
             let commit = commits.of(key)?.filter(|commit| wanted.ref_keys.contains(&commit.0));
             keys.extend(commit.map(|commit| Key { ref_key: commit.0, ..key }));
@@ -176,6 +187,7 @@ impl Store {
 struct Commits<'a> {
     store: &'a Store,
     at: &'a Version,
+    own: &'a [AddedId],
     known: HashMap<u64, Option<AddedId>>,
 }
 
@@ -187,6 +199,9 @@ impl Commits<'_> {
                 entry.insert(match self.store.home().batch_state(BatchId(loaded.ref_key))? {
                     Some(BatchState::Committed(commit)) => {
                         Some(commit).filter(|&commit| commit <= self.at.commit_number())
+                    }
+                    Some(BatchState::Branched(commit)) => {
+                        self.own.binary_search(&commit).ok().map(|_| commit)
                     }
                     _ => None,
                 })

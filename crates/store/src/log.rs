@@ -199,6 +199,18 @@ impl Store {
     pub fn each_commit<E: From<StoreError>>(
         &self,
         catalog: &[&str],
+        numbers: (AddedId, AddedId),
+        mut visit: impl FnMut(LogEntry) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        self.each_commit_anywhere(catalog, numbers, |entry| {
+            if entry.commit.is_on_main() { visit(entry) } else { Ok(()) }
+        })
+    }
+
+    /// The same, with those of branches.
+    pub fn each_commit_anywhere<E: From<StoreError>>(
+        &self,
+        catalog: &[&str],
         (mut after, until): (AddedId, AddedId),
         mut visit: impl FnMut(LogEntry) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
@@ -217,10 +229,8 @@ impl Store {
                     continue;
                 }
                 let (commit, catalog) = (Commit::decode(&cell)?, std::mem::take(&mut cells));
-                if commit.is_on_main() {
-                    latest = Some(commit.version.clone());
-                    visit(LogEntry { commit, catalog })?;
-                }
+                latest = Some(commit.version.clone());
+                visit(LogEntry { commit, catalog })?;
             }
         }
         Ok(latest.iter().try_for_each(|version| self.check_reached(version))?)

@@ -5,8 +5,10 @@ use std::ops::{ControlFlow, Range};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::backend::{Records, Result};
+use crate::backend::{Durability, Records, Result};
 use crate::error::StoreError;
+use crate::store::Store;
+use crate::version::Version;
 
 /// Then an index's id: how far it has come in this database.
 pub(crate) const INDEX: u8 = b'i';
@@ -20,6 +22,24 @@ pub(crate) const TRIGGER: u8 = b't';
 pub(crate) const PARKED: u8 = b'p';
 /// The same, for a parked cell that is to be sent again.
 pub(crate) const RESENT: u8 = b'r';
+/// Then a name: the version up to which some job has done its work.
+const BOOKMARK: u8 = b'b';
+
+impl Store {
+    /// `None` also if it is of writes that a restore has left behind.
+    pub fn bookmark(&self, name: &str) -> Result<Option<Version>> {
+        let version: Option<Version> =
+            get(&*self.home().records()?, &[&[BOOKMARK], name.as_bytes()].concat())?;
+        Ok(version.filter(|version| self.check(version).is_ok()))
+    }
+
+    /// A power cut may take it back.
+    pub fn set_bookmark(&self, name: &str, version: &Version) -> Result<()> {
+        let mut transaction = self.home().begin(Durability::Staged)?;
+        transaction.set(&[&[BOOKMARK], name.as_bytes()].concat(), Some(&encode(version)))?;
+        transaction.commit()
+    }
+}
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     rmp_serde::to_vec_named(value).expect("a record is plain data")

@@ -2,23 +2,23 @@
 
 use std::collections::HashSet;
 
-use crate::backend::{BatchState, Result};
+use crate::backend::Result;
+use crate::cell::AddedId;
 use crate::store::Store;
-use crate::version::Version;
 
 impl Store {
     /// Reports each fault of the files, the cells, their keys and the commits.
     pub fn verify(&self, report: &mut dyn FnMut(String)) {
         let mut committed = HashSet::new();
         let mut check_commits = || -> Result<()> {
-            for entry in self.commits(&[], &Version::default(), &self.version()?)? {
+            self.each_commit_anywhere(&[], (AddedId(0), self.version()?.commit_number()), |entry| {
                 let version = &entry.commit.version;
                 for change in &entry.commit.tables {
                     let mut spans = 0;
                     for &batch in &change.batches {
                         committed.insert(batch);
                         spans += self.spans(batch)?.len();
-                        let expected = BatchState::Committed(version.commit_number());
+                        let expected = entry.commit.batch_state(version.commit_number());
                         if self.home().batch_state(batch)? != Some(expected) {
                             report(format!(
                                 "the load of version {version} is not marked as committed"
@@ -29,8 +29,8 @@ impl Store {
                         report(format!("the load of version {version} has lost its cells"));
                     }
                 }
-            }
-            Ok(())
+                Ok(())
+            })
         };
         if let Err(error) = check_commits() {
             report(error.cause());

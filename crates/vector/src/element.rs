@@ -142,7 +142,7 @@ impl<'a> Vector<'a> {
     }
 
     /// The elements as `f64`, copied into `spare` unless they already are.
-    pub(crate) fn floats<'b>(self, spare: &'b mut Vec<f64>) -> &'b [f64]
+    pub fn floats<'b>(self, spare: &'b mut Vec<f64>) -> &'b [f64]
     where
         'a: 'b,
     {

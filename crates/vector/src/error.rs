@@ -18,6 +18,14 @@ pub enum VectorError {
     UnknownName { what: &'static str, name: String, known: String },
     #[error("position {position} is outside a vector of {length}; positions count from 1")]
     Position { position: i64, length: usize },
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl VectorError {
+    pub fn check_lengths(one: usize, other: usize) -> Result<(), Self> {
+        (one == other).then_some(()).ok_or(Self::Lengths(one, other))
+    }
 }
 
 /// Finds what a user's word stands for, in any letter case.

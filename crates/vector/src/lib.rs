@@ -8,6 +8,8 @@
 //! so all are compiled here, with this crate's optimisation level.
 
 mod arithmetic;
+mod attribution;
+pub mod conventions;
 mod cpu;
 mod element;
 mod error;
@@ -21,6 +23,7 @@ mod sweep;
 mod total;
 
 pub use arithmetic::{Operand, Operator, Transform};
+pub use attribution::{Attribution, without};
 pub use cpu::Cpu;
 pub use element::{Element, Number, Vector, VectorBuf};
 pub use error::VectorError;

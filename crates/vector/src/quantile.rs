@@ -134,7 +134,7 @@ pub struct Quantile {
 pub struct Location {
     pub(crate) lower: usize,
     pub(crate) upper: usize,
-    weight: f64,
+    pub(crate) weight: f64,
 }
 
 impl Quantile {

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cellcube::{Cell, Database, Error, LogFilter, Outcome};
+use crate::{Cell, Database, Error, LogFilter, Outcome};
 use cellcube_cube::cells::{MAX_PAGE, parse_ref_key, parse_row_key};
 use cellcube_cube::puts::{MAX_PUTS_BYTES, PutResult, conflict, parse_puts};
 use cellcube_cube::quoted;
@@ -12,7 +12,7 @@ use cellcube_store::{Body, MAX_BODY_BYTES, Put};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use crate::output::{At, json_lines, say};
+use super::output::{At, json_lines, say};
 
 #[derive(Subcommand)]
 pub enum Cells {

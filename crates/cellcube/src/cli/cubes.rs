@@ -1,11 +1,11 @@
 //! `cubes`, `query`, `members`, `drill` and `facets`.
 
-use cellcube::{CubeInfo, CubeQuery, Database, Error};
+use crate::{CubeInfo, CubeQuery, Database, Error};
 use cellcube_query::{Asking, Question};
 use clap::Args;
 
-use crate::columns::texts;
-use crate::output::{At, Output, Reading};
+use super::columns::texts;
+use super::output::{At, Output, Reading};
 
 #[derive(Args)]
 pub struct Cubes {
@@ -19,17 +19,20 @@ pub struct Cubes {
 
 /// What every question for a cube takes.
 #[derive(Args)]
-struct Common {
+pub struct Common {
     /// A cube of the model, or any table
-    cube: String,
+    pub cube: String,
     /// An SQL condition on levels, such as "desk = 'Rates'"
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
-    filter: Vec<String>,
+    pub filter: Vec<String>,
     /// The most rows, not counting subtotals; for facets, the most values of each attribute
     #[arg(long, visible_alias = "top", value_name = "N")]
     limit: Option<usize>,
+    /// One of the cube's parameters, such as confidence=0.975, method=lower or currency=EUR
+    #[arg(long, value_name = "NAME=VALUE", value_parser = cellcube_ingest::parse_pair)]
+    param: Vec<(String, String)>,
     #[command(flatten)]
-    reading: Reading,
+    pub reading: Reading,
 }
 
 #[derive(Args)]
@@ -140,6 +143,11 @@ fn parts(cube: &CubeInfo) -> Vec<[String; 5]> {
             );
         }
     }
+    rows.extend(
+        cube.parameters
+            .iter()
+            .map(|(name, value)| ["parameter", name, "", "", value].map(String::from)),
+    );
     for (kind, paths) in [("hierarchy", &cube.hierarchies), ("rollup", &cube.rollups)] {
         rows.extend(
             paths
@@ -189,8 +197,14 @@ impl Ordered {
 }
 
 impl Common {
-    fn ask(self, database: &Database, asking: Asking, mut query: CubeQuery) -> Result<(), Error> {
-        (query.filter, query.limit) = (self.filter, self.limit);
+    pub fn completed(&self, mut query: CubeQuery) -> CubeQuery {
+        (query.filter, query.limit, query.parameters) =
+            (self.filter.clone(), self.limit, self.param.clone());
+        query
+    }
+
+    fn ask(self, database: &Database, asking: Asking, query: CubeQuery) -> Result<(), Error> {
+        let query = self.completed(query);
         self.reading.ask(database, Question::Cube(self.cube, asking, query))
     }
 }

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use cellcube::{Database, Error};
+use crate::{Database, Error};
 use cellcube_cube::{Snapshot, table_name};
 
-use crate::columns::{numbers, texts, times};
-use crate::output::{At, Output, say};
+use super::columns::{numbers, texts, times};
+use super::output::{At, Output, say};
 
 /// With the rows of the declared tables that are `wanted`, which only their cells can count.
 fn snapshot(

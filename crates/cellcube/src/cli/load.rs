@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use cellcube::{Database, DateOrder, DecimalMark, Error, LoadOptions, LoadReport, Missing};
+use crate::{Database, DateOrder, DecimalMark, Error, LoadOptions, LoadReport, Missing};
 use cellcube_ingest::{Stage, parse_delimiter, parse_pair};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::output::say;
+use super::output::say;
+use super::rows::Signing;
 
 #[derive(Args)]
 pub struct Load {
@@ -24,27 +25,33 @@ pub struct Load {
     /// A column, such as the business date, across which vectors are never added unasked
     #[arg(long, value_name = "COL", value_delimiter = ',')]
     slicer: Vec<String>,
+    /// Load only the rows that meet this SQL condition
+    #[arg(long = "where", value_name = "EXPR")]
+    filter: Option<String>,
+    /// Remove the stored rows that meet this SQL condition, in the same commit; `true` means all
+    #[arg(long, value_name = "WHERE")]
+    replace: Option<String>,
+    /// Write no checkpoint after a large load; the next process to read the table then does
+    #[arg(long)]
+    no_checkpoint: bool,
+    #[command(flatten)]
+    signing: Signing,
+    #[command(flatten)]
+    spelling: Spelling,
+}
+
+/// How the rows of a file are read.
+#[derive(Args)]
+pub struct Spelling {
     /// Add a column with one value
     #[arg(long, value_name = "COL=VALUE", value_parser = parse_pair)]
     set: Vec<(String, String)>,
     /// One of text, int, float, bool, date, timestamp, timestamptz, decimal(18,2), list, map
     #[arg(long = "type", value_name = "COL=TYPE", value_parser = parse_pair)]
     types: Vec<(String, String)>,
-    /// Load only the rows that meet this SQL condition
-    #[arg(long = "where", value_name = "EXPR")]
-    filter: Option<String>,
     /// Leave these columns out
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     ignore: Vec<String>,
-    /// Remove the stored rows that meet this SQL condition, in the same commit; `true` means all
-    #[arg(long, value_name = "WHERE")]
-    replace: Option<String>,
-    /// A note to keep with the commit
-    #[arg(long, value_name = "TEXT")]
-    message: Option<String>,
-    /// Write no checkpoint after a large load; the next process to read the table then does
-    #[arg(long)]
-    no_checkpoint: bool,
 
     /// One field holds the vector, as 1.5;-2;0.25 (usually found unaided); also sets its type
     #[arg(long, value_name = "COL[:f64|f32|i64|i32]", value_delimiter = ',', help_heading = VECTORS)]
@@ -85,17 +92,12 @@ pub struct Load {
 const VECTORS: &str = "Vectors";
 const SPELLING: &str = "Where a file can be read in two ways";
 
-impl Load {
-    pub fn run(self, database: &Database) -> Result<(), Error> {
+impl Spelling {
+    pub fn options(self) -> LoadOptions {
         let mut options = LoadOptions::default();
-        options.key = self.key;
-        options.slicers = self.slicer;
         options.set = self.set;
         options.types = self.types;
-        options.filter = self.filter;
         options.ignore = self.ignore;
-        options.replace = self.replace;
-        options.message = self.message;
         options.vectors = self.vector;
         options.scenario = self.scenario.zip(self.value);
         options.wide = self.wide;
@@ -105,12 +107,25 @@ impl Load {
         options.delimiter = self.delimiter;
         options.decimal = self.decimal;
         options.date_order = self.date_order;
+        options
+    }
+}
+
+impl Load {
+    pub fn run(self, database: &Database) -> Result<(), Error> {
+        let mut options = self.spelling.options();
+        options.key = self.key;
+        options.slicers = self.slicer;
+        options.filter = self.filter;
+        options.replace = self.replace;
+        options.message = self.signing.message;
+        options.branch = self.signing.branch;
 
         let report = with_progress(database, &self.table, &self.files, &options)?;
         let table = report.table.clone();
         print_report(report)?;
-        if !self.no_checkpoint {
-            crate::memory::checkpoint_after_load(database, &table);
+        if !self.no_checkpoint && options.branch.is_none() {
+            super::memory::checkpoint_after_load(database, &table);
         }
         Ok(())
     }

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use crate::{Budget, Database, Error};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::Int64Type;
-use cellcube::{Budget, Database, Error};
 use cellcube_cube::memory::{format_bytes, parse_bytes};
 use cellcube_cube::{Due, Written};
 use cellcube_gateway::{ask_server, running_server};
 use clap::{Args, ValueEnum};
 
-use crate::output::{Output, say};
+use super::output::{Output, say};
 
 #[derive(Args)]
 pub struct MemoryFlags {

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use cellcube::{ApplyReport, Comparison, Database, Error, Lookup};
+use crate::{ApplyReport, Comparison, Database, Error, Lookup};
 use cellcube_cube::cells::MAX_PAGE;
 use cellcube_query::MAX_MODEL_BYTES;
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::columns::{numbers, texts};
-use crate::output::{Output, json_lines, say};
+use super::columns::{numbers, texts};
+use super::output::{Output, json_lines, say};
 
 #[derive(Args)]
 pub struct Apply {
@@ -58,7 +58,7 @@ enum Action {
 impl Apply {
     pub fn run(self, database: &Database) -> Result<(), Error> {
         let name = self.file.display().to_string();
-        let text = String::from_utf8(crate::cells::read(&self.file, MAX_MODEL_BYTES)?)
+        let text = String::from_utf8(super::cells::read(&self.file, MAX_MODEL_BYTES)?)
             .map_err(|_| Error::Invalid(format!("{name} is not UTF-8 text; save it as UTF-8")))?;
         let file = std::path::absolute(&self.file)?;
         let folder = file.parent().unwrap_or(&file);

@@ -2,9 +2,9 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
+use crate::{Answer, Database, Error, Past};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use cellcube::{Answer, Database, Error, Past};
 use cellcube_gateway::Format;
 use cellcube_query::{About, Options, Question};
 use cellcube_store::Version;
@@ -13,7 +13,7 @@ use serde::Serialize;
 
 #[derive(Args, Clone, Copy, Default)]
 pub struct Output {
-    /// A table rounds numbers and shortens vectors; the others lose nothing
+    /// A table rounds numbers and shortens vectors, and xlsx is for a spreadsheet; the others are for programs
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: FormatName,
 }
@@ -30,6 +30,9 @@ pub struct At {
 pub struct Reading {
     #[command(flatten)]
     at: At,
+    /// Read this branch, and not main
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
     #[command(flatten)]
     output: Output,
     /// With `off`, read the rows even where a rollup could answer
@@ -48,17 +51,38 @@ enum Switch {
 }
 
 impl Reading {
-    /// Only JSON has a place for the slicers and the version, so they go to standard error too.
-    pub fn ask(self, database: &Database, question: Question) -> Result<(), Error> {
+    pub fn options(&self) -> Options {
         let (no_cache, no_rollups) = (self.cache == Switch::Off, self.rollups == Switch::Off);
-        let answer = database.ask(
-            question,
-            Options { at: self.at.at, no_cache, no_rollups, ..Options::default() },
-        )?;
-        let About { slicers, version, .. } = answer.about().clone();
+        Options {
+            at: self.at.at.clone(),
+            branch: self.branch.clone(),
+            no_cache,
+            no_rollups,
+            ..Options::default()
+        }
+    }
+
+    pub fn ask(self, database: &Database, question: Question) -> Result<(), Error> {
+        self.print(database.ask(question, self.options())?, ", by default")
+    }
+
+    /// Not every format has a place for what the answer is of, so that goes to standard error too.
+    pub fn print(&self, answer: Answer<'_>, why_this_slice: &str) -> Result<(), Error> {
+        let About { slicers, parameters, from, measure, branch, version, .. } =
+            answer.about().clone();
         self.output.answer(answer)?;
-        for (slicer, value) in slicers {
-            eprintln!("{slicer} = {}, by default", value.escape_debug());
+        let pairs = |all: Vec<(String, String)>| {
+            all.into_iter()
+                .map(|(name, value)| format!("{name} = {}", value.replace(char::is_control, " ")))
+        };
+        pairs(slicers).for_each(|slicer| eprintln!("{slicer}{why_this_slice}"));
+        let own = [("measure", measure), ("branch", branch)]
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        for (start, all) in [("", own.chain(parameters).collect()), ("from ", from)] {
+            if !Vec::is_empty(&all) {
+                eprintln!("{start}{}", Vec::from_iter(pairs(all)).join(", "));
+            }
         }
         self.output.name_version(&version);
         Ok(())
@@ -82,6 +106,7 @@ enum FormatName {
     Csv,
     Json,
     Parquet,
+    Xlsx,
 }
 
 impl Output {
@@ -120,11 +145,13 @@ impl Output {
             FormatName::Table => Format::Table,
             FormatName::Csv => Format::Csv,
             FormatName::Json => Format::Json,
-            FormatName::Parquet if io::stdout().is_terminal() => {
-                return Err(Error::Invalid(
-                    "Parquet is not text; add `> answer.parquet`".to_owned(),
-                ));
+            FormatName::Parquet | FormatName::Xlsx if io::stdout().is_terminal() => {
+                let name = if self.format == FormatName::Xlsx { "xlsx" } else { "parquet" };
+                return Err(Error::Invalid(format!(
+                    "that format is not text; add `> answer.{name}`"
+                )));
             }
+            FormatName::Xlsx => Format::Xlsx,
             FormatName::Parquet => Format::Parquet,
         };
         // Most queries that fail do so before their first row, and then nothing is printed.

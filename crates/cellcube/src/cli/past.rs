@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use cellcube::{Database, Error, RevertOptions};
+use crate::{Database, Error, RevertOptions};
 use cellcube_cube::{Logged, table_name};
 use cellcube_store::Counts;
 use clap::Args;
 
-use crate::columns::{numbers, texts, times};
-use crate::load::print_report;
-use crate::output::{At, Output, say};
+use super::columns::{numbers, texts, times};
+use super::load::print_report;
+use super::output::{At, Output, say};
 
 #[derive(Args)]
 pub struct Log {
@@ -18,6 +18,9 @@ pub struct Log {
     /// Only the latest N
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<usize>,
+    /// Those of this branch, and not of main
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
     #[command(flatten)]
     at: At,
     #[command(flatten)]
@@ -39,6 +42,9 @@ pub struct Tag {
     /// Remove the tag; its version stays
     #[arg(long, requires = "name", conflicts_with_all = ["version", "at", "force"])]
     delete: bool,
+    /// A note to keep with the commit
+    #[arg(long, visible_alias = "reason", value_name = "TEXT", requires = "name")]
+    message: Option<String>,
     #[command(flatten)]
     output: Output,
 }
@@ -51,7 +57,7 @@ pub struct Revert {
     #[arg(long)]
     keep_later: bool,
     /// A note to keep with the commit
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, visible_alias = "reason", value_name = "TEXT")]
     message: Option<String>,
 }
 
@@ -59,7 +65,7 @@ impl Log {
     pub fn run(self, database: &Database) -> Result<(), Error> {
         let (cube, table) = (database.cube(), self.table.as_deref().map(table_name).transpose()?);
         let version = cube.version(self.at.text())?;
-        let mut commits = cube.commits(&version)?;
+        let mut commits = cube.commits(&version, self.branch.as_deref())?;
         if let Some(name) = &table {
             commits.retain(|logged| logged.table == table);
             if commits.is_empty() {
@@ -109,7 +115,7 @@ impl Tag {
                 [("tag", texts(tags.keys().cloned())), ("version", texts(tags.values().cloned()))];
             return self.output.columns(columns, &version);
         };
-        cube.tag(&name, (!self.delete).then_some(&version), self.force)?;
+        cube.tag(&name, (!self.delete).then_some(&version), self.force, (self.message, None))?;
         let outcome = if self.delete { "removed".to_owned() } else { format!("version {version}") };
         say(&format!("{}: {outcome}", name.to_lowercase()))
     }

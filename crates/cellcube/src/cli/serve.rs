@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cellcube::{Database, Error};
+use crate::{Database, Error};
 use cellcube_cube::memory::{format_bytes, parse_bytes};
 use cellcube_cube::{Due, GARBAGE_FACTOR};
 use cellcube_gateway::{Limits, Server, Settings};
@@ -117,7 +117,7 @@ impl Serve {
             }
             std::process::exit(0)
         });
-        crate::memory::leave(database, Due::Changed);
+        super::memory::leave(database, Due::Changed);
         Ok(())
     }
 }

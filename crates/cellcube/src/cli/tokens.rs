@@ -1,12 +1,12 @@
 //! `token`.
 
-use cellcube::{Database, Error};
+use crate::{Database, Error};
 use cellcube_cube::TokenChange;
 use cellcube_gateway::new_token;
 use clap::{Args, Subcommand};
 
-use crate::columns::{texts, times};
-use crate::output::{Output, say};
+use super::columns::{texts, times};
+use super::output::{Output, say};
 
 #[derive(Args)]
 pub struct Token {

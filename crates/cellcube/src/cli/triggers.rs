@@ -1,11 +1,11 @@
 //! `triggers`.
 
-use cellcube::{Database, Error, ParkedCell};
+use crate::{Database, Error, ParkedCell};
 use cellcube_cube::cells::MAX_PAGE;
 use clap::{Args, Subcommand};
 
-use crate::columns::{numbers, texts};
-use crate::output::{Output, say};
+use super::columns::{numbers, texts};
+use super::output::{Output, say};
 
 #[derive(Args)]
 pub struct Triggers {

@@ -23,7 +23,7 @@ fn the_demo_is_the_same_every_time_and_doubles_nothing() {
     let suggestions = first.lines().chain(shop.lines());
     let suggestions =
         suggestions.filter_map(|line| line.trim().strip_prefix(env!("CARGO_BIN_EXE_cellcube")));
-    assert_eq!(suggestions.filter(|line| space.run(line).0.lines().count() > 3).count(), 8);
+    assert_eq!(suggestions.filter(|line| space.run(line).0.lines().count() > 3).count(), 10);
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn bank() -> Workspace {
 impl Workspace {
     /// The lines of an answer, which must be the same without rollups.
     #[track_caller]
-    fn lines(&self, command: &str) -> String {
+    pub fn lines(&self, command: &str) -> String {
         let lines = self.run(&format!("{command} --format csv")).0;
         assert_eq!(lines, self.run(&format!("{command} --format csv --rollups off")).0);
         lines.lines().collect::<Vec<_>>().join(" / ")

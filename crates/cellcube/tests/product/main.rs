@@ -1,6 +1,7 @@
 //! The product as its users meet it. One binary, since each one that links DataFusion is slow.
 
 mod bad_input;
+mod branches;
 mod budget;
 mod cells;
 mod checkpoints;
@@ -9,8 +10,10 @@ mod command;
 mod crash;
 mod cubes;
 mod declared;
+mod desk;
 mod indexes;
 mod layouts;
+mod limits;
 mod memory;
 mod model;
 mod operations;

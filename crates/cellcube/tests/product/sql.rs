@@ -126,7 +126,17 @@ macro_rules! scripts {
         }
     )*};
 }
-scripts!(aggregates, functions, operators, quantiles, shortfall, slicers, windows);
+scripts!(
+    aggregates,
+    attribution,
+    conventions,
+    functions,
+    operators,
+    quantiles,
+    shortfall,
+    slicers,
+    windows
+);
 
 #[test]
 fn explain_shows_what_the_cube_runs() {

@@ -72,6 +72,47 @@ pub struct CubeSpec {
     pub measures: Vec<Formula>,
     /// The levels of each.
     pub rollups: Vec<Vec<String>>,
+    /// With their defaults, beside those that every cube has.
+    pub parameters: Vec<CubeParameter>,
+    pub rates: Option<RatesSpec>,
+    pub limits: Option<LimitsSpec>,
+}
+
+impl CubeSpec {
+    pub fn tables(&self) -> impl Iterator<Item = &String> {
+        let joined = self.joins.iter().map(|join| &join.table);
+        let others =
+            self.rates.iter().map(|own| &own.table).chain(self.limits.iter().map(|own| &own.table));
+        [&self.table].into_iter().chain(joined).chain(others)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CubeParameter {
+    pub name: String,
+    pub value: String,
+    /// Otherwise it is text.
+    pub is_number: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RatesSpec {
+    pub table: String,
+    /// A level of the cube, and a column of the table. The next two are columns too.
+    pub currency: String,
+    pub spot: String,
+    pub moves: Option<String>,
+    /// What the rates are quoted in. It needs no row.
+    pub base: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LimitsSpec {
+    pub table: String,
+    /// Levels of the cube, and columns of the table.
+    pub levels: Vec<String>,
+    /// The column of cells in which a server notes each crossing.
+    pub alerts: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

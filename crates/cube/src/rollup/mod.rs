@@ -12,6 +12,7 @@ mod fold;
 mod summary;
 mod tree;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
@@ -24,7 +25,7 @@ use summary::Summary;
 use crate::Result;
 use crate::scan::{Aggregated, Aggregation};
 use crate::schema::TableSchema;
-use crate::table::Table;
+use crate::table::{Table, next_stamp};
 
 /// After a failure it rests this many times as long as the attempt took.
 const REST: u32 = 10;
@@ -38,7 +39,12 @@ pub struct Rollup {
     /// Held while the latest summary is brought forward, so that those who wait share the work.
     advancing: Mutex<()>,
     hits: AtomicU64,
+    stamp: u64,
 }
+
+/// Those of one fork, by their rollups' stamps. They go when it does.
+#[derive(Debug, Default)]
+pub(crate) struct Summaries(Mutex<HashMap<u64, Arc<Summary>>>);
 
 #[derive(Clone, Debug)]
 enum State {
@@ -69,6 +75,7 @@ impl Rollup {
             state: Mutex::new(State::Unbuilt),
             advancing: Mutex::default(),
             hits: AtomicU64::new(0),
+            stamp: next_stamp(),
         })
     }
 
@@ -99,6 +106,7 @@ impl Rollup {
 
     /// Whether [`Self::build`] would try. A `past` table does not displace the current one.
     pub fn needs_building(&self, table: &Table, past: bool) -> bool {
+        let table = table.origin.as_deref().unwrap_or(table);
         match &*self.state.lock() {
             State::Unbuilt => true,
             State::Ready(summary) => summary.lineage != table.lineage && !past,
@@ -108,7 +116,7 @@ impl Rollup {
 
     /// Makes it from all of a table's rows, if it needs that.
     pub fn build(&self, table: &Table, past: bool) {
-        let _turn = self.advancing.lock();
+        let (table, _turn) = (table.origin.as_deref().unwrap_or(table), self.advancing.lock());
         if self.needs_building(table, past) {
             self.derive(&Summary::default(), table, true);
         }
@@ -116,6 +124,7 @@ impl Rollup {
 
     /// Brings it up to a table, and to the slices that are now hot, if it is built.
     pub fn follow(&self, table: &Table) {
+        let table = table.origin.as_deref().unwrap_or(table);
         let is_behind = |own: &Arc<Summary>| {
             (own.stamp, own.arrangement) < (table.stamp, table.home().arrangement())
         };
@@ -148,6 +157,21 @@ impl Rollup {
 
     fn summary(&self, table: &Table) -> Option<Arc<Summary>> {
         let mut latest = self.kindred(table)?;
+        if let Some(origin) = &table.origin {
+            let mut own = table.summaries.0.lock();
+            let known = own.get(&self.stamp).cloned();
+            if let Some(known) =
+                known.as_ref().filter(|own| own.arrangement == table.home().arrangement())
+            {
+                return Some(known.clone());
+            }
+            let from = known.or_else(|| {
+                if latest.stamp < origin.stamp { self.summary(origin) } else { Some(latest) }
+            })?;
+            return self
+                .derive(&from, table, false)
+                .inspect(|new| _ = own.insert(self.stamp, new.clone()));
+        }
         if latest.stamp < table.stamp {
             let _turn = self.advancing.lock();
             latest = self.kindred(table)?;

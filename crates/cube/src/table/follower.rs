@@ -285,6 +285,8 @@ impl Follower {
             home: self.home.clone(),
             placement: self.reading.placement.clone(),
             references: Default::default(),
+            origin: None,
+            summaries: Default::default(),
         };
         self.tidy_at = None;
         self.published.insert(Arc::new(table)).clone()

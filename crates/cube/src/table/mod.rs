@@ -8,6 +8,7 @@ mod builder;
 mod compaction;
 mod declared;
 mod follower;
+mod fork;
 mod heat;
 mod history;
 mod keys;
@@ -35,6 +36,7 @@ pub(crate) use compaction::Compaction;
 pub use compaction::GARBAGE_FACTOR;
 pub use declared::Misfit;
 pub(crate) use follower::Follower;
+pub(crate) use fork::Edits;
 pub(crate) use heat::Heat;
 pub use history::History;
 pub(crate) use packing::{Extents, alone};
@@ -49,6 +51,7 @@ pub use usage::Usage;
 use crate::Result;
 use crate::catalog::{SliceKey, TableInfo};
 use crate::home::Home;
+use crate::rollup::Summaries;
 use crate::scan::Expr;
 
 #[derive(Debug)]
@@ -66,6 +69,10 @@ pub struct Table {
     home: Arc<Home>,
     placement: Arc<Placement>,
     references: Mutex<HashMap<Matching, Arc<Reference>>>,
+    /// For a fork, the follower's table that it was made from.
+    pub(crate) origin: Option<Arc<Table>>,
+    /// For a fork, what each rollup has made of it.
+    pub(crate) summaries: Summaries,
 }
 
 impl Table {
@@ -80,6 +87,8 @@ impl Table {
             read_bytes: 0,
             home: home.clone(),
             references: Mutex::default(),
+            origin: None,
+            summaries: Summaries::default(),
         }
     }
 
@@ -94,6 +103,7 @@ impl Table {
             slices,
             version: self.version.clone(),
             placement: self.placement.clone(),
+            origin: self.origin.clone(),
             ..Self::empty(&self.home, info)
         })
     }
@@ -146,7 +156,7 @@ impl LiveSegment {
     }
 }
 
-fn next_stamp() -> u64 {
+pub(crate) fn next_stamp() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }

@@ -172,8 +172,10 @@ impl Table {
     }
 
     fn rebuild(&self, lacking: Vec<(&SliceKey, &mut Option<Open>)>) -> Result<()> {
-        if lacking.is_empty() {
-            return Ok(());
+        match &self.origin {
+            _ if lacking.is_empty() => return Ok(()),
+            Some(origin) => return origin.rebuild(lacking),
+            None => {}
         }
         let (home, keys) =
             (self.home(), BTreeSet::from_iter(lacking.iter().map(|(key, _)| (*key).clone())));

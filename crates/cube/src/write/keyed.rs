@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use cellcube_store::{Batch, Counts, Digest, NewCell, RowKey, Store, Version};
+use cellcube_store::{AddedId, Batch, Counts, Digest, NewCell, RowKey, Store};
 use foldhash::HashMap;
 
 use super::Rows;
@@ -10,6 +10,7 @@ use crate::Result;
 use crate::codec::{ROW_COLUMN, RowEncoder};
 use crate::error::Place;
 use crate::schema::TableSchema;
+use crate::snapshot::Snapshot;
 
 /// The keys that a load has written. This is the one part of it that grows with its files.
 #[derive(Default)]
@@ -70,18 +71,21 @@ impl Keys {
         self.seen.contains_key(key)
     }
 
-    /// What these rows do to the table at `version`.
-    pub fn count(&self, store: &Store, version: &Version) -> Result<Counts> {
+    /// What these rows do to a snapshot's table, and the last commit there that wrote one of their keys.
+    pub fn count(&self, store: &Store, to: &Snapshot) -> Result<(Counts, AddedId)> {
         let mut keys: Vec<RowKey> = self.seen.keys().copied().collect();
         keys.sort_unstable();
-        let mut counts = Counts::default();
-        for (key, stored) in keys.iter().zip(store.loaded(ROW_COLUMN, &keys, version)?) {
+        let (version, own) =
+            to.branch.as_ref().map_or((&to.version, Vec::new()), |own| (&own.base, own.commits()));
+        let (mut counts, mut last) = (Counts::default(), AddedId(0));
+        for (key, stored) in keys.iter().zip(store.loaded_on(ROW_COLUMN, &keys, version, &own)?) {
+            last = last.max(stored.map(|cell| cell.commit).unwrap_or_default());
             match stored.and_then(|cell| cell.digest) {
                 None => counts.added += 1,
                 digest if digest == self.seen[key].digest => counts.unchanged += 1,
                 Some(_) => counts.changed += 1,
             }
         }
-        Ok(counts)
+        Ok((counts, last))
     }
 }

@@ -6,12 +6,14 @@
 
 mod keyed;
 mod keyless;
+mod propose;
 mod replace;
 mod revert;
 mod settle;
 mod shape;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::compute::take_arrays;
@@ -23,11 +25,12 @@ use uuid::Uuid;
 
 use self::keyed::Keys;
 use self::keyless::Pending;
+pub use self::propose::Proposal;
 use self::replace::Replacement;
 pub use self::revert::Reverted;
 use self::settle::Settler;
 use self::shape::Lineup;
-use crate::Result;
+use crate::branch::Branch;
 use crate::catalog::{Labels, SliceKey, TableInfo};
 use crate::codec::RowEncoder;
 use crate::cube::Cube;
@@ -35,6 +38,8 @@ use crate::error::Place;
 use crate::names::quoted;
 use crate::scan::Expr;
 use crate::schema::{ColumnType, TableSchema};
+use crate::snapshot::Snapshot;
+use crate::{CubeError, Result};
 
 /// The most slices that one load may write to.
 pub const MAX_SLICES: usize = 100_000;
@@ -45,6 +50,7 @@ pub struct Target {
     /// The table's id, or the one that it will have.
     pub id: Uuid,
     pub existing: Option<TableInfo>,
+    pub branch: Option<Arc<Branch>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -60,6 +66,9 @@ pub struct WriteOptions {
     pub author: Option<String>,
     /// Refuse, at the commit, a table that any other source has written to.
     pub sole_source: bool,
+    /// The rows were made from stored ones, as read at this version, and must undo no later write.
+    /// With `replace` they take the place of just as many, and need not meet its conditions.
+    pub rewrites: Option<Version>,
 }
 
 /// Some rows of one file, in the table's columns and types.
@@ -91,6 +100,7 @@ struct Load<'a> {
     cube: &'a Cube,
     schema: TableSchema,
     existing: Option<TableInfo>,
+    branch: Option<Arc<Branch>>,
     options: WriteOptions,
     replacement: Option<Replacement>,
     slices: BTreeMap<SliceKey, Lineup>,
@@ -99,13 +109,28 @@ struct Load<'a> {
 }
 
 impl Cube {
-    pub fn target(&self, name: &str) -> Result<Target> {
+    pub fn target(&self, name: &str, branch: Option<&str>) -> Result<Target> {
+        if branch.is_some() && self.outline()?.branch_named(branch)?.is_some() {
+            return Target::of(&self.snapshot_on(&BTreeSet::new(), None, branch)?, name);
+        }
         let catalog = self.catalog()?;
         let outline = catalog.outline(&self.home);
         let is_taken =
             outline.tables.contains_key(name) || outline.model.sources.contains_key(name);
         let existing = is_taken.then(|| outline.loaded_info(name).cloned());
-        Ok(Target { id: catalog.table_id(name), existing: existing.transpose()? })
+        Ok(Target { id: catalog.table_id(name), existing: existing.transpose()?, branch: None })
+    }
+}
+
+impl Target {
+    /// For a table that a snapshot has.
+    pub fn of(snapshot: &Snapshot, name: &str) -> Result<Self> {
+        let info = snapshot.loaded_info(name)?;
+        Ok(Self {
+            id: info.schema.id,
+            existing: Some(info.clone()),
+            branch: snapshot.branch.clone(),
+        })
     }
 }
 
@@ -115,6 +140,7 @@ impl<'a> TableWriter<'a> {
         let load = Load {
             cube,
             existing: target.existing,
+            branch: target.branch,
             replacement: options.replace.clone().map(Replacement::new),
             schema,
             options,
@@ -128,7 +154,9 @@ impl<'a> TableWriter<'a> {
     pub fn write(&mut self, rows: Rows) -> Result<()> {
         let load = &mut self.load;
         load.check_keys_are_given(&rows)?;
-        load.replacement.iter().try_for_each(|replacement| replacement.check_covers(&rows))?;
+        if load.options.rewrites.is_none() {
+            load.replacement.iter().try_for_each(|replacement| replacement.check_covers(&rows))?;
+        }
         load.note_large_integers(&rows);
         load.rows += rows.numbers.len() as u64;
         for (slice, mut rows) in split_by_slice(&load.schema, rows)? {
@@ -171,6 +199,22 @@ impl Load<'_> {
         Ok(())
     }
 
+    /// `what` shares its table's segments, and so cannot widen a column.
+    fn check_types(&self, stored: &TableSchema, what: &str) -> Result<()> {
+        let differs = self
+            .schema
+            .columns
+            .iter()
+            .zip(&stored.columns)
+            .find(|(own, other)| own.kind != other.kind);
+        differs.map_or(Ok(()), |(own, other)| {
+            Err(CubeError::Invalid(format!(
+                "`{}` is {}, and {what} cannot make it {}; give it values of its own type",
+                own.name, other.kind, own.kind
+            )))
+        })
+    }
+
     fn note_large_integers(&mut self, rows: &Rows) {
         for (column, array) in self.schema.columns.iter_mut().zip(&rows.columns) {
             if column.kind == ColumnType::Int && !column.exceeds_f64 {
@@ -194,7 +238,10 @@ impl Load<'_> {
                 None => false,
             };
             let stored = self.existing.as_ref().and_then(|table| table.slices.get(slice));
-            let stored = stored.filter(|_| !replaced_whole).cloned().unwrap_or_default();
+            let stored = stored
+                .filter(|_| !replaced_whole || self.options.rewrites.is_some())
+                .cloned()
+                .unwrap_or_default();
             let lineup = Lineup::new(stored, &self.options, rows.values(&self.schema.slicers, 0));
             self.slices.insert(slice.clone(), lineup);
         }

@@ -75,8 +75,21 @@ impl Replacement {
     }
 
     /// What must go from the table at `info`.
-    pub fn removal(&mut self, cube: &Cube, info: &TableInfo, keys: &Keys) -> Result<Removal> {
-        let table = cube.held(info)?.map_or_else(|| self.read(cube, info), Ok)?;
+    pub fn removal(
+        &mut self,
+        cube: &Cube,
+        info: &TableInfo,
+        branch: Option<&str>,
+        keys: &Keys,
+    ) -> Result<Removal> {
+        let name = &info.schema.name;
+        let held = match branch {
+            Some(_) => {
+                cube.snapshot_on(&BTreeSet::from([name.clone()]), None, branch)?.loaded.remove(name)
+            }
+            None => cube.held(info)?,
+        };
+        let table = held.map_or_else(|| self.read(cube, info), Ok)?;
         let scan = Scan::new(&table, &self.conditions, [])?;
         let mut matched = HashMap::new();
         for index in 0..scan.segments() {

@@ -120,7 +120,8 @@ impl<'a> Revert<'a> {
         let commit = store.commits(&[], &earlier, version)?.pop().map(|entry| entry.commit);
         let change = commit.and_then(|mut commit| commit.tables.pop()).ok_or_else(|| {
             CubeError::Invalid(format!(
-                "version {version} was not made by a load, a delete or a revert; `cellcube log` lists those"
+                "version {version} was not made by a load, an update, a delete or a revert on main; \
+                 `cellcube log` lists those"
             ))
         })?;
         let mut keys = Vec::new();

@@ -12,6 +12,7 @@ use super::Load;
 use super::replace::Removal;
 use crate::catalog::{TableInfo, shape_cell, table_cell};
 use crate::schema::TableSchema;
+use crate::snapshot::Snapshot;
 use crate::{CubeError, Result};
 
 pub(super) struct Settler<'a> {
@@ -37,39 +38,48 @@ impl<'a> Settler<'a> {
     /// that no other such load can change what it does unless it has one of their keys.
     pub fn plain(&self) -> Option<(&Commit, &Version)> {
         let (_, Settlement { commit, cells, catalog }) = self.prepared.as_ref()?;
-        let is_alone = self.load.replacement.is_none() && !self.load.options.sole_source;
+        let is_alone = self.load.replacement.is_none()
+            && !self.load.options.sole_source
+            && self.load.branch.is_none();
         (is_alone && cells.is_empty() && catalog.is_empty()).then_some((commit, &self.seen))
     }
 
     pub fn prepare(&mut self) -> Result<()> {
         let load = &mut self.load;
-        let (store, catalog) = (load.cube.store(), load.cube.catalog()?);
-        if catalog.table_id(&load.schema.name) != load.schema.id {
-            return Err(load.conflict("dropped"));
-        }
-        let current = catalog.tables.get(&load.schema.name).cloned();
-        if current.as_ref().is_some_and(|table| table.declared.is_some()) {
-            catalog.outline(&load.cube.home).loaded_info(&load.schema.name)?;
-        }
+        let now = load.standing()?;
+        let current = now.tables.get(&load.schema.name).cloned();
         let last_commit = current.as_ref().map(|table| table.last_commit);
         if self.prepared.as_ref().is_some_and(|(seen, _)| *seen == last_commit) {
             return Ok(());
         }
-        let version = catalog.version.clone();
-        drop(catalog);
 
         let schema = load.schema_after(current.as_ref())?;
         let mut counts = Counts { added: load.rows, ..Counts::default() };
         let mut removal = Removal::default();
+        let mut overwritten = last_commit.unwrap_or_default();
         if let Some(current) = current.as_ref().filter(|table| table.rows > 0) {
             if !schema.key.is_empty() {
-                counts = load.keys.count(store, &version)?;
+                let last;
+                (counts, last) = load.keys.count(load.cube.store(), &now)?;
+                overwritten = if load.replacement.is_some() { overwritten } else { last };
             }
             if let Some(replacement) = &mut load.replacement {
                 let info = TableInfo { schema: Arc::new(schema.clone()), ..current.clone() };
-                removal = replacement.removal(load.cube, &info, &load.keys)?;
+                let branch = load.branch.as_ref().map(|branch| &*branch.name);
+                removal = replacement.removal(load.cube, &info, branch, &load.keys)?;
                 counts.removed = removal.rows;
             }
+        }
+        match &load.options.rewrites {
+            Some(read) if overwritten > read.commit_number() => {
+                return Err(load.conflict("wrote to"));
+            }
+            Some(_) if counts.added != counts.removed => {
+                return Err(CubeError::Invalid(
+                    "a row would take the key of another, which would be lost; delete that one first".to_owned(),
+                ));
+            }
+            _ => {}
         }
 
         let mut catalog = Vec::new();
@@ -79,7 +89,9 @@ impl<'a> Settler<'a> {
         let slices: BTreeSet<_> = load.slices.keys().chain(&removal.touched).collect();
         for &slice in &slices {
             let before = current.as_ref().and_then(|table| table.slices.get(slice));
-            let remaining = before.filter(|_| !removal.cleared.contains(slice));
+            // Rewritten rows keep their scenarios, though none of the old ones remains.
+            let is_rewritten = load.options.rewrites.is_some() && load.slices.contains_key(slice);
+            let remaining = before.filter(|_| is_rewritten || !removal.cleared.contains(slice));
             let after = match load.slices.get(slice) {
                 Some(lineup) => Some(lineup.settle(&schema, remaining)?),
                 None => remaining.cloned(),
@@ -98,16 +110,44 @@ impl<'a> Settler<'a> {
         };
         let (source, message) = (load.options.source.clone(), load.options.message.clone());
         let files = load.options.files.clone();
-        let author = load.options.author.clone();
-        let commit =
-            Commit { source, files, message, author, tables: vec![change], ..Commit::default() };
+        let (author, branch) =
+            (load.options.author.clone(), load.branch.as_ref().map(|own| own.name.clone()));
+        let commit = Commit {
+            source,
+            files,
+            message,
+            author,
+            branch,
+            tables: vec![change],
+            ..Commit::default()
+        };
         self.prepared = Some((last_commit, Settlement { commit, cells: removal.cells, catalog }));
-        self.seen = version;
+        self.seen = now.version;
         Ok(())
     }
 }
 
 impl Load<'_> {
+    /// Main or its branch, as that stands, with no rows.
+    fn standing(&self) -> Result<Snapshot> {
+        let name = &self.schema.name;
+        if let Some(branch) = &self.branch {
+            let now = self.cube.snapshot_on(&BTreeSet::new(), None, Some(&branch.name))?;
+            let same = now.branch.as_ref().filter(|own| own.made == branch.made);
+            same.ok_or_else(|| self.conflict("deleted the branch of"))?.check_room()?;
+            return self.check_types(&now.tables[name].schema, "a branch").map(|()| now);
+        }
+        let catalog = self.cube.catalog()?;
+        if catalog.table_id(name) != self.schema.id {
+            return Err(self.conflict("dropped"));
+        }
+        let now = catalog.outline(&self.cube.home);
+        if now.tables.get(name).is_some_and(|table| table.declared.is_some()) {
+            now.loaded_info(name)?;
+        }
+        Ok(now)
+    }
+
     fn schema_after(&self, current: Option<&TableInfo>) -> Result<TableSchema> {
         let Some(current) = current else { return Ok(self.schema.clone()) };
         if self.options.sole_source && current.sole_source.as_ref() != Some(&self.options.source) {

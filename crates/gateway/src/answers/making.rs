@@ -13,7 +13,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use cellcube_cube::Snapshot;
 use cellcube_cube::memory::format_bytes;
 use cellcube_query::{
-    About, Answer, Basis, Bound, Description, Engine, Options, ParameterType, Question, Sight,
+    About, Answer, Basis, Bound, Description, Engine, Options, ParameterType, QueryError, Question,
+    Sight,
 };
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use ring::digest::{Context, SHA256};
@@ -30,10 +31,20 @@ const QUEUED_PIECES: usize = 4;
 
 impl Answers {
     pub(super) async fn make(&self, ask: &Ask, no_cache: bool) -> Result<Arc<Made>, Problem> {
+        self.make_by(ask, no_cache, Engine::start).await
+    }
+
+    /// With no regard to the cache of answers.
+    pub async fn make_by(
+        &self,
+        ask: &Ask,
+        no_cache: bool,
+        start: impl FnOnce(&Engine, Question, &Options) -> Result<Answer, QueryError> + Send + 'static,
+    ) -> Result<Arc<Made>, Problem> {
         let (engine, ask, mut out) = (self.engine.clone(), ask.clone(), self.spools.writer());
         let most_bytes = self.limits.answer_bytes;
         let work = move |job: &Job| {
-            let mut answer = start(&engine, &ask, no_cache, job)?;
+            let mut answer = start(&engine, ask.question.clone(), &options(&ask, no_cache, job))?;
             let rows = write(&mut answer, ask.format, &mut out, most_bytes, job)?;
             let Answer { about, basis, .. } = answer;
             let mentioned = (ask.format == Format::Json).then_some(&*about.version);
@@ -62,7 +73,7 @@ impl Answers {
             (mpsc::channel(QUEUED_PIECES), oneshot::channel());
         let (this, engine, limits) = (self.clone(), self.engine.clone(), self.limits);
         let work = move |job: &Job| {
-            let mut answer = start(&engine, &ask, no_cache, job)?;
+            let mut answer = engine.start(ask.question.clone(), &options(&ask, no_cache, job))?;
             let _ = tell.send(answer.about.clone());
             let mut out = BufWriter::with_capacity(PIECE_BYTES, Pieces(job, sender));
             let written = write(&mut answer, ask.format, &mut out, limits.answer_bytes, job);
@@ -102,10 +113,10 @@ impl Answers {
     }
 }
 
-fn start(engine: &Engine, ask: &Ask, no_cache: bool, job: &Job) -> Result<Answer, Problem> {
-    let Ask { question, at, sight, no_rollups, .. } = ask.clone();
-    Ok(engine
-        .start(question, &Options { at, no_cache, no_rollups, sight, stop: job.stop.clone() })?)
+fn options(ask: &Ask, no_cache: bool, job: &Job) -> Options {
+    let (at, sight, branch) =
+        (ask.at.clone(), ask.sight.clone(), ask.branch.clone().map(|head| head.0));
+    Options { at, branch, no_cache, no_rollups: ask.no_rollups, sight, stop: job.stop.clone() }
 }
 
 /// Gives the number of rows.

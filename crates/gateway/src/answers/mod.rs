@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use cellcube_cube::scan::CacheStatus;
 use cellcube_cube::{Mark, Snapshot};
 use cellcube_query::outside::LONGEST_EMPTY_TTL;
-use cellcube_query::{About, Engine, Question, Sight};
+use cellcube_query::{About, Engine, QueryError, Question, Sight};
 use cellcube_store::Version;
 use moka::future::Cache;
 use moka::policy::EvictionPolicy;
@@ -38,8 +38,30 @@ pub(crate) struct Ask {
     pub format: Format,
     /// A version, and never a tag, which could move.
     pub at: Option<String>,
+    pub branch: Option<Head>,
     pub sight: Sight,
     pub no_rollups: bool,
+}
+
+/// A branch's name, and its last commit, which is all that its tables depend on.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Head(String, Mark);
+
+impl Head {
+    /// `None` for main. One that is read at a past version may be gone from `store`.
+    pub fn of(
+        typed: Option<&str>,
+        is_past: bool,
+        store: &Snapshot,
+    ) -> Result<Option<Self>, Problem> {
+        Ok(match typed {
+            Some(typed) if is_past => Some(Self(typed.to_owned(), Mark::default())),
+            _ => store
+                .branch_named(typed)
+                .map_err(QueryError::from)?
+                .map(|own| Self(own.name.clone(), own.head)),
+        })
+    }
 }
 
 /// The client's command to every cache.
@@ -200,7 +222,7 @@ impl Answers {
     ) -> Result<Option<Given>, Problem> {
         let proof = made.proof.as_ref().expect("no other is shared");
         let is_older = ask.at.is_none() && !store.version.is_within(&made.version);
-        if is_older && store.marks(&proof.tables)? != proof.marks {
+        if is_older && ask.branch.is_none() && store.marks(&proof.tables)? != proof.marks {
             return Ok(None);
         }
         // The version of one in a file cannot be changed, but is still one at which it was right.

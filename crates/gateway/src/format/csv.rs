@@ -13,7 +13,7 @@ const PLAIN: FormatOptions<'_> = FormatOptions::new();
 pub(super) struct Csv<'a>(csv::Writer<&'a mut (dyn Write + Send)>);
 
 /// Appends the text of one row's value.
-type Field<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> io::Result<()> + 'a>;
+pub(super) type Field<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> io::Result<()> + 'a>;
 
 impl<'a> Csv<'a> {
     pub fn new(out: &'a mut (dyn Write + Send), schema: &Schema) -> io::Result<Self> {
@@ -47,7 +47,7 @@ impl Encoder for Csv<'_> {
     }
 }
 
-fn field<'a>(column: &'a FieldRef, array: &'a ArrayRef) -> io::Result<Field<'a>> {
+pub(super) fn field<'a>(column: &'a FieldRef, array: &'a ArrayRef) -> io::Result<Field<'a>> {
     let plain = |array| ArrayFormatter::try_new(array, &PLAIN).map_err(io::Error::other);
     if let Some(lists) = array.as_list_opt::<i32>().filter(|lists| lists.value_type().is_numeric())
     {

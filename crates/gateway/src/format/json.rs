@@ -1,4 +1,5 @@
-//! `{"columns": [{"name", "type"}], "rows": [[...]], "version": "..."}`, and any `slicers` and `warnings`.
+//! `{"columns": [{"name", "type"}], "rows": [[...]], "version": "..."}`, and whatever else is
+//! to be said of it.
 
 use std::io::{self, Write};
 use std::sync::{Arc, LazyLock};
@@ -60,10 +61,17 @@ impl Encoder for Json<'_> {
     }
 
     fn finish(self: Box<Self>) -> io::Result<()> {
-        let About { version, slicers, warnings, .. } = self.about;
+        let About { version, branch, measure, slicers, parameters, from, warnings, .. } =
+            self.about;
         write!(self.out, r#"],"version":{}"#, Value::from(version))?;
-        if !slicers.is_empty() {
-            write!(self.out, r#","slicers":{}"#, Value::from_iter(slicers))?;
+        for (name, text) in [("branch", branch), ("measure", measure)] {
+            text.into_iter()
+                .try_for_each(|text| write!(self.out, r#","{name}":{}"#, Value::from(text)))?;
+        }
+        for (name, pairs) in [("slicers", slicers), ("parameters", parameters), ("from", from)] {
+            if !pairs.is_empty() {
+                write!(self.out, r#","{name}":{}"#, Value::from_iter(pairs))?;
+            }
         }
         if !warnings.is_empty() {
             write!(self.out, r#","warnings":{}"#, Value::from(warnings))?;

@@ -3,13 +3,14 @@
 mod csv;
 pub(crate) mod json;
 mod table;
+mod xlsx;
 
 use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
-use cellcube_query::About;
+use cellcube_query::{About, Look};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -24,6 +25,7 @@ pub enum Format {
     Json,
     Arrow,
     Parquet,
+    Xlsx,
 }
 
 pub trait Encoder: Send {
@@ -43,6 +45,7 @@ impl Format {
             Self::Table => Box::new(table::Table::new(out, schema, about)),
             Self::Csv => Box::new(csv::Csv::new(out, schema)?),
             Self::Json => Box::new(json::Json::new(out, schema, about)?),
+            Self::Xlsx => Box::new(xlsx::Xlsx::new(out, schema, about)?),
             Self::Arrow => Box::new(StreamWriter::try_new(out, schema).map_err(io::Error::other)?),
             Self::Parquet => {
                 let properties = WriterProperties::builder()
@@ -51,6 +54,23 @@ impl Format {
                 Box::new(ArrowWriter::try_new(out, schema.clone(), Some(properties.build()))?)
             }
         })
+    }
+}
+
+/// For each column that people are shown, which the marker of subtotals is not.
+fn looks(schema: &SchemaRef, about: &About) -> Vec<Look> {
+    let look = |place: usize| {
+        let plain = || Look { title: schema.field(place).name().clone(), ..Look::default() };
+        about.looks.get(place).cloned().unwrap_or_else(plain)
+    };
+    (0..schema.fields().len() - usize::from(about.totals)).map(look).collect()
+}
+
+/// The word that stands for a level's member, in a row that totals over so many levels.
+fn member(look: &Look, totalled: usize, is_null: bool) -> Option<&'static str> {
+    match look.totalled_from? {
+        from if totalled == from => Some("Total"),
+        from => (totalled < from && is_null).then_some("(none)"),
     }
 }
 

@@ -9,7 +9,7 @@ use arrow::util::display::array_value_to_string;
 use cellcube_query::{About, Look, NumberFormat};
 use comfy_table::CellAlignment;
 
-use super::Encoder;
+use super::{Encoder, looks, member};
 
 const SHOWN_ROWS: usize = 10_000;
 const SHOWN_ELEMENTS: usize = 10;
@@ -28,12 +28,7 @@ pub(super) struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn new(out: &'a mut (dyn Write + Send), schema: &SchemaRef, about: &About) -> Self {
-        let look = |place: usize| {
-            let plain = || Look { title: schema.field(place).name().clone(), ..Look::default() };
-            about.looks.get(place).cloned().unwrap_or_else(plain)
-        };
-        let looks: Vec<_> =
-            (0..schema.fields().len() - usize::from(about.totals)).map(look).collect();
+        let looks = looks(schema, about);
         let columns = vec![Vec::new(); looks.len()];
         Self { out, schema: schema.clone(), looks, totals: about.totals, columns, rows: 0 }
     }
@@ -51,10 +46,9 @@ impl Encoder for Table<'_> {
         {
             for row in 0..shown {
                 let totalled = marker.map_or(0, |marker| marker.value(row) as usize);
-                cells.push(match look.totalled_from {
-                    Some(from) if totalled == from => "Total".to_owned(),
-                    Some(from) if totalled < from && array.is_null(row) => "(none)".to_owned(),
-                    _ => harmless(&cell(array, row, look.format.as_ref())?),
+                cells.push(match member(look, totalled, array.is_null(row)) {
+                    Some(word) => word.to_owned(),
+                    None => harmless(&cell(array, row, look.format.as_ref())?),
                 });
             }
         }

@@ -8,13 +8,13 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::Response;
-use cellcube_query::{About, Question};
+use cellcube_query::{About, Answer, Engine, Options, QueryError, Question};
 
 use super::front::Visit;
 use super::request::Parameters;
 use super::{App, Problem, Reply, with_version};
 use crate::Format;
-use crate::answers::{Ask, Caching, Given, Proof};
+use crate::answers::{Ask, Caching, Given, Head, Proof};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
@@ -83,29 +83,63 @@ impl Asker {
 }
 
 /// `parameters` has only those left that every question takes.
+async fn read(
+    app: &App,
+    asker: &Asker,
+    question: Question,
+    mut parameters: Parameters,
+) -> Result<(Ask, Caching), Problem> {
+    let formats = [
+        ("json", Format::Json),
+        ("csv", Format::Csv),
+        ("arrow", Format::Arrow),
+        ("xlsx", Format::Xlsx),
+    ];
+    let (at, branch) = (parameters.one("at")?, parameters.one("branch")?);
+    let format = parameters.choice("format", &formats)?.unwrap_or(Format::Json);
+    let mut is_off = |name| {
+        parameters.choice(name, &[("on", false), ("off", true)]).map(|off| off == Some(true))
+    };
+    let (no_cache, no_rollups) = (is_off("cache")?, is_off("rollups")?);
+    parameters.finish()?;
+    let (at, Visit { caller, store, .. }) = (app.version_of(at).await?, &asker.visit);
+    let branch = Head::of(branch.as_deref(), at.is_some(), store)?;
+    let ask = Ask { question, format, at, branch, sight: caller.sight.clone(), no_rollups };
+    Ok((ask, asker.caching().max(if no_cache { Caching::Refresh } else { Caching::On })))
+}
+
+/// For an answer that depends on more than its question, and so is never kept.
+pub(super) async fn respond_by(
+    app: &App,
+    asker: Asker,
+    question: Question,
+    parameters: Parameters,
+    start: impl FnOnce(&Engine, Question, &Options) -> Result<Answer, QueryError> + Send + 'static,
+) -> Reply {
+    app.limits.sql.check(&question)?;
+    let (ask, caching) = read(app, &asker, question, parameters).await?;
+    let made = app.answers.make_by(&ask, caching != Caching::On, start).await?;
+    Ok(unkept(made.payload.body(None), ask.format, &made.about))
+}
+
+fn unkept(body: Body, format: Format, about: &About) -> Response {
+    let mut response = described(body, format, about, &about.version);
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
 pub(super) async fn respond(
     app: &App,
     asker: Asker,
     question: Question,
     mut parameters: Parameters,
 ) -> Reply {
-    let formats = [("json", Format::Json), ("csv", Format::Csv), ("arrow", Format::Arrow)];
-    let (at, format) = (parameters.one("at")?, parameters.choice("format", &formats)?);
-    let mut is_off = |name| {
-        parameters.choice(name, &[("on", false), ("off", true)]).map(|off| off == Some(true))
-    };
-    let (no_cache, no_rollups) = (is_off("cache")?, is_off("rollups")?);
-    let (is_streamed, format) = (parameters.flag("stream")?, format.unwrap_or(Format::Json));
-    parameters.finish()?;
-    let at = app.version_of(at).await?;
-    let Visit { caller, store, .. } = &asker.visit;
-    let ask = Ask { question, format, at, sight: caller.sight.clone(), no_rollups };
-    let caching = asker.caching().max(if no_cache { Caching::Refresh } else { Caching::On });
+    let is_streamed = parameters.flag("stream")?;
+    let (ask, caching) = read(app, &asker, question, parameters).await?;
+    let (Visit { caller, store, .. }, format) = (&asker.visit, ask.format);
     if is_streamed {
         let (about, pieces) = app.answers.stream(ask, caching != Caching::On).await?;
-        let mut response = described(Body::from_stream(pieces), format, &about, &about.version);
-        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        return Ok(response);
+        return Ok(unkept(Body::from_stream(pieces), format, &about));
     }
 
     let Given { made, version, cache } = app.answers.get(&ask, caching, store).await?;
@@ -171,18 +205,32 @@ fn described(body: Body, format: Format, about: &About, version: &str) -> Respon
         match format {
             Format::Csv => "text/csv; charset=utf-8",
             Format::Arrow => "application/vnd.apache.arrow.stream",
+            Format::Xlsx => "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
             _ => "application/json",
         },
     );
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    let slicers =
-        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&about.slicers).finish();
-    let slicers = Some(("cellcube-slicers", &slicers)).filter(|_| !slicers.is_empty());
-    for (name, text) in about.warnings.iter().map(|text| ("cellcube-warning", text)).chain(slicers)
+    if format == Format::Xlsx {
+        headers.insert(
+            header::CONTENT_DISPOSITION,
+            HeaderValue::from_static("attachment; filename=\"report.xlsx\""),
+        );
+    }
+    let lists = [
+        ("cellcube-slicers", &about.slicers),
+        ("cellcube-parameters", &about.parameters),
+        ("cellcube-from", &about.from),
+    ];
+    let lists = lists.into_iter().filter(|(_, pairs)| !pairs.is_empty());
+    let lists = lists.map(|(name, pairs)| {
+        (name, url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+    });
+    for (name, text) in
+        about.warnings.iter().map(|text| ("cellcube-warning", text.clone())).chain(lists)
     {
-        HeaderValue::from_str(text).into_iter().for_each(|text| _ = headers.append(name, text));
+        HeaderValue::try_from(text).into_iter().for_each(|text| _ = headers.append(name, text));
     }
     response
 }

@@ -56,6 +56,8 @@ fn need(method: &Method, path: &str) -> (&'static str, Need) {
         ("/v1/cubes", Need::Query),
         ("/v1/endpoints", Need::Query),
         ("/v1/tables", Need::Unfiltered(Right::Write)),
+        ("/v1/branches", Need::Unfiltered(writing)),
+        ("/v1/tags", Need::Unfiltered(writing)),
         ("/v1/cells", Need::Unfiltered(writing)),
         ("/v1/shards", Need::Unfiltered(writing)),
         ("/v1/indexes", Need::Unfiltered(writing)),

@@ -7,6 +7,7 @@ mod cubes;
 mod endpoints;
 mod front;
 mod indexes;
+mod moments;
 mod openapi;
 mod request;
 mod rows;
@@ -19,7 +20,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Extension, Router};
 use cellcube_cube::Cube;
 pub(crate) use connection::serve;
@@ -36,7 +37,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 const ROUTES: &str = "GET /v1/sql?q=SELECT+1, or POST the SQL to /v1/sql; \
     PUT or GET /v1/cells/ROW_KEY/COLUMN/REF_KEY; POST /v1/tables/TABLE/rows; \
-    GET /v1/cubes/CUBE/query?measures=A,B&by=X,Y; GET /v1/cubes, /v1/cells, /v1/endpoints, /v1/indexes or /v1/triggers; /openapi.json has them all";
+    GET /v1/cubes/CUBE/query?measures=A,B&by=X,Y; GET /v1/cubes, /v1/branches, /v1/tags, /v1/cells, /v1/endpoints, /v1/indexes or /v1/triggers; /openapi.json has them all";
 
 type Reply = Result<Response, Problem>;
 
@@ -54,8 +55,13 @@ pub(crate) fn routes(app: App) -> Router {
         .route("/v1/endpoints/{name}", get(endpoints::ask))
         .route("/v1/cubes", get(cubes::list))
         .route("/v1/cubes/{cube}", get(cubes::one))
+        .route("/v1/cubes/{cube}/pretrade", post(cubes::pretrade))
         .route("/v1/cubes/{cube}/{asking}", get(cubes::ask))
-        .route("/v1/tables/{table}/rows", post(rows::load).delete(rows::delete))
+        .route("/v1/tables/{table}/rows", post(rows::load).patch(rows::update).delete(rows::delete))
+        .route("/v1/branches", get(moments::branches))
+        .route("/v1/branches/{name}", put(moments::begin_branch).delete(moments::delete_branch))
+        .route("/v1/tags", get(moments::tags))
+        .route("/v1/tags/{name}", put(moments::tag))
         .route("/v1/cells", get(cells::log).post(cells::put_many))
         .route("/v1/cells/{row}", get(cells::get))
         .route("/v1/cells/{row}/{column}", get(cells::get))

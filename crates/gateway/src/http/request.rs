@@ -110,6 +110,25 @@ impl Parameters {
         Ok(self.choice(name, &words)? == Some(true))
     }
 
+    /// Each is `NAME=VALUE`.
+    pub fn pairs(&mut self, name: &'static str) -> Result<Vec<(String, String)>, Problem> {
+        let refusal = |problem| Problem::bad_request(format!("the value of `{name}`: {problem}"));
+        self.all(name)
+            .iter()
+            .map(|typed| cellcube_ingest::parse_pair(typed).map_err(refusal))
+            .collect()
+    }
+
+    /// What is kept with a commit, under either of its names.
+    pub fn message(&mut self) -> Result<Option<String>, Problem> {
+        match (self.one("message")?, self.one("reason")?) {
+            (Some(_), Some(_)) => {
+                Err(Problem::bad_request("`message` and `reason` are the same; give one"))
+            }
+            (message, reason) => Ok(message.or(reason)),
+        }
+    }
+
     /// How long to wait for cells.
     pub fn wait(&mut self) -> Result<Duration, Problem> {
         match self.number("wait")?.unwrap_or(0.0) {

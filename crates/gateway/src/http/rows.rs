@@ -1,4 +1,4 @@
-//! `/v1/tables/{table}/rows`: loads and deletes.
+//! `/v1/tables/{table}/rows`: loads, updates and deletes.
 //!
 //! A load reads its rows more than once, so a large body goes to a nameless file beside the store.
 
@@ -10,8 +10,8 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use cellcube_cube::{quoted, table_name};
 use cellcube_ingest::{
-    DateOrder, DecimalMark, Deletion, Format, Input, LoadOptions, Missing, Report, parse_delimiter,
-    parse_pair,
+    DateOrder, DecimalMark, Deletion, Format, Input, LoadOptions, Missing, Report, Signed,
+    parse_delimiter,
 };
 use cellcube_store::{Counts, StoreError};
 use serde_json::json;
@@ -26,13 +26,18 @@ pub(super) async fn load(
     State(app): State<App>,
     Extension(visit): Extension<Visit>,
     Segments(table): Segments<String>,
-    parameters: Parameters,
+    mut parameters: Parameters,
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
     let (table, mut options, format) =
-        (table_name(&table)?, options(parameters)?, format(&headers)?);
-    options.author = Some(visit.author());
+        (table_name(&table)?, reading(&mut parameters)?, format(&headers)?);
+    (options.key, options.slicers) =
+        (names(&mut parameters, "key"), names(&mut parameters, "slicer"));
+    (options.filter, options.replace) = (parameters.one("where")?, parameters.one("replace")?);
+    Signed { message: options.message, author: options.author, branch: options.branch } =
+        signed(&visit, &mut parameters)?;
+    parameters.finish()?;
     let folder = app.engine.cube().store().folder();
     let (mut held, mut spool) = (Vec::new(), None);
     let write = |piece: axum::body::Bytes| {
@@ -67,8 +72,8 @@ pub(super) async fn delete(
     Segments(table): Segments<String>,
     mut parameters: Parameters,
 ) -> Reply {
-    let (condition, key) = (parameters.one("where")?, pairs(&mut parameters, "key")?);
-    let message = parameters.one("message")?;
+    let (condition, key) = (parameters.one("where")?, parameters.pairs("key")?);
+    let signed = signed(&visit, &mut parameters)?;
     parameters.finish()?;
     let rows = match (condition, key.is_empty()) {
         (Some(condition), true) => Deletion::Where(condition),
@@ -80,10 +85,30 @@ pub(super) async fn delete(
         }
     };
     let engine = app.engine.clone();
-    app.run(move |_| {
-        report(cellcube_ingest::delete(&engine, &table, &rows, message, Some(visit.author()))?)
+    app.run(move |_| report(cellcube_ingest::delete(&engine, &table, &rows, signed)?)).await
+}
+
+pub(super) async fn update(
+    State(app): State<App>,
+    Extension(visit): Extension<Visit>,
+    Segments(table): Segments<String>,
+    mut parameters: Parameters,
+) -> Reply {
+    let (condition, set) = (parameters.one("where")?, parameters.pairs("set")?);
+    let (signed, engine) = (signed(&visit, &mut parameters)?, app.engine.clone());
+    parameters.finish()?;
+    let condition = condition
+        .ok_or_else(|| Problem::bad_request("give where=CONDITION; `true` means every row"))?;
+    app.run(move |_| report(cellcube_ingest::update(&engine, &table, &set, &condition, signed)?))
+        .await
+}
+
+fn signed(visit: &Visit, given: &mut Parameters) -> Result<Signed, Problem> {
+    Ok(Signed {
+        message: given.message()?,
+        author: Some(visit.author()),
+        branch: given.one("branch")?,
     })
-    .await
 }
 
 fn report(Report { table, version, counts, notes }: Report) -> Reply {
@@ -96,7 +121,7 @@ fn report(Report { table, version, counts, notes }: Report) -> Reply {
 }
 
 /// `None` for the types that a client sends when it is told of none.
-fn format(headers: &HeaderMap) -> Result<Option<Format>, Problem> {
+pub(super) fn format(headers: &HeaderMap) -> Result<Option<Format>, Problem> {
     let text = |name| {
         headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase())
     };
@@ -133,19 +158,17 @@ fn format(headers: &HeaderMap) -> Result<Option<Format>, Problem> {
     }))
 }
 
-fn options(mut given: Parameters) -> Result<LoadOptions, Problem> {
+fn names(given: &mut Parameters, name: &'static str) -> Vec<String> {
+    given.all(name).iter().flat_map(|names| names.split(',')).map(str::to_owned).collect()
+}
+
+/// How the rows of a body are to be read.
+pub(super) fn reading(given: &mut Parameters) -> Result<LoadOptions, Problem> {
     let mut options = LoadOptions::default();
-    let mut list = |name| {
-        given.all(name).iter().flat_map(|names| names.split(',')).map(str::to_owned).collect()
-    };
-    (options.key, options.slicers) = (list("key"), list("slicer"));
-    (options.ignore, options.vectors) = (list("ignore"), list("vector"));
-    options.set = pairs(&mut given, "set")?;
-    options.types = pairs(&mut given, "type")?;
-    options.wide = pairs(&mut given, "wide")?;
-    options.filter = given.one("where")?;
-    options.replace = given.one("replace")?;
-    options.message = given.one("message")?;
+    (options.ignore, options.vectors) = (names(given, "ignore"), names(given, "vector"));
+    options.set = given.pairs("set")?;
+    options.types = given.pairs("type")?;
+    options.wide = given.pairs("wide")?;
     // The labels themselves: no request may name a file of the server's.
     options.label_text = given.one("labels")?;
     options.scenario = match (given.one("scenario")?, given.one("value")?) {
@@ -165,10 +188,5 @@ fn options(mut given: Parameters) -> Result<LoadOptions, Problem> {
     let delimiter = given.one("delimiter")?.map(|typed| parse_delimiter(&typed)).transpose();
     options.delimiter =
         delimiter.map_err(|problem| Problem::bad_request(format!("delimiter: {problem}")))?;
-    given.finish().map(|()| options)
-}
-
-fn pairs(given: &mut Parameters, name: &'static str) -> Result<Vec<(String, String)>, Problem> {
-    let refusal = |problem| Problem::bad_request(format!("the value of `{name}`: {problem}"));
-    given.all(name).iter().map(|typed| parse_pair(typed).map_err(refusal)).collect()
+    Ok(options)
 }

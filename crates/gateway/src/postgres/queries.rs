@@ -16,7 +16,7 @@ use super::rows::Rows;
 use super::session::Session;
 use super::wire::Wire;
 use crate::Format;
-use crate::answers::{Ask, Caching, Given};
+use crate::answers::{Ask, Caching, Given, Head};
 use crate::problem::Problem;
 use crate::request_log::Served;
 use crate::service::Service;
@@ -74,12 +74,13 @@ impl Session {
             is_postgres: true,
         });
         let caching = if state.is_off("cellcube.cache") { Caching::Refresh } else { Caching::On };
-        let no_rollups = state.is_off("cellcube.rollups");
+        let (no_rollups, branch) = (state.is_off("cellcube.rollups"), state.branch());
         let watched = &mut *wire;
         let work = |sight, store: Arc<Snapshot>| async move {
             let ask = Ask {
                 question,
                 format: Format::Arrow,
+                branch: Head::of(branch.as_deref(), at.is_some(), &store)?,
                 at: service.version_of(at).await?,
                 sight,
                 no_rollups,
@@ -105,10 +106,15 @@ impl Session {
         let (service, at, timeout) =
             (&client.service, state.at().map(str::to_owned), state.timeout());
         let bound = Bound { sql: sql.to_owned(), parameters: Vec::new(), is_postgres: true };
+        let branch = state.branch();
         let work = |sight, mut store| async move {
-            if at.is_some() {
+            if at.is_some() || branch.is_some() {
                 let then = service.run(move |cube| {
-                    Ok(cube.snapshot_at(&BTreeSet::new(), Some(&cube.version(at.as_deref())?))?)
+                    Ok(cube.snapshot_on(
+                        &BTreeSet::new(),
+                        Some(&cube.version(at.as_deref())?),
+                        branch.as_deref(),
+                    )?)
                 });
                 store = Arc::new(then.await?);
             }

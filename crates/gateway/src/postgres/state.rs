@@ -17,8 +17,9 @@ const ISOLATION: &str = "default_transaction_isolation";
 const PINNED: &str = "repeatable read";
 
 /// With their defaults.
-const OWN: [(&str, &str); 4] = [
+const OWN: [(&str, &str); 5] = [
     ("cellcube.at", ""),
+    ("cellcube.branch", ""),
     ("cellcube.cache", "on"),
     ("cellcube.rollups", "on"),
     ("statement_timeout", "0"),
@@ -83,6 +84,10 @@ impl State {
     pub fn at(&self) -> Option<&str> {
         let pinned = || self.transaction.as_ref()?.version.as_deref();
         self.value("cellcube.at").filter(|at| !at.is_empty()).or_else(pinned)
+    }
+
+    pub fn branch(&self) -> Option<String> {
+        self.value("cellcube.branch").filter(|name| !name.is_empty()).map(str::to_owned)
     }
 
     pub fn has_read(&mut self, version: String) {
@@ -216,7 +221,7 @@ fn checked(name: &str, value: &str) -> Result<String> {
             milliseconds(value).map(|_| value).ok_or("milliseconds, or such as '30s'")
         }
         ISOLATION => Ok(if among(&[PINNED, "serializable"]) { PINNED } else { "read committed" }),
-        _ if name == "cellcube.at" || is_idle(name) => Ok(value),
+        _ if ["cellcube.at", "cellcube.branch"].contains(&name) || is_idle(name) => Ok(value),
         _ => {
             let fixed = setting(name).unwrap_or("read, and not set");
             let is_same = match name {

@@ -83,6 +83,16 @@ impl Input {
         Ok(input)
     }
 
+    /// Another, to be read after this one or before it.
+    pub(crate) fn again(&self) -> Result<Self> {
+        let content = match &self.content {
+            Content::Path(path) => Content::Path(path.clone()),
+            Content::Spooled(_) => Content::Spooled(self.file()?),
+            Content::Held(bytes) => Content::Held(bytes.clone()),
+        };
+        Ok(Self { name: self.name.clone(), format: self.format, content })
+    }
+
     pub(super) fn magic(&self) -> Result<Vec<u8>> {
         let mut magic = Vec::new();
         self.open()?.take(64).read_to_end(&mut magic).map_err(LoadError::reading(&self.name))?;

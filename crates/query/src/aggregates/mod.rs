@@ -5,6 +5,7 @@
 //! (text, dates, decimals) go to the built-in.
 
 mod accumulators;
+mod custom;
 mod folders;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use accumulators::{Distinct, Grouped, Single, Sliding};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use cellcube_cube::vectors::{element_type, list_type};
 use cellcube_vector::{Element, Fold, Total};
+pub(crate) use custom::Custom;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};

@@ -1,5 +1,6 @@
 //! What each cube offers, for whoever must choose what to ask.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cellcube_cube::Snapshot;
@@ -32,6 +33,8 @@ pub struct CubeInfo {
     pub hierarchies: Vec<CubePath>,
     /// Its measures.
     pub measures: Vec<CubeItem>,
+    /// Its parameters, and their defaults.
+    pub parameters: BTreeMap<String, String>,
     /// Its rollups.
     pub rollups: Vec<CubePath>,
     /// Why it cannot be used, if its tables have changed since the model was applied.
@@ -100,6 +103,10 @@ fn outline(name: &str, spec: &CubeSpec) -> CubeInfo {
             .hierarchies
             .iter()
             .map(|(name, levels)| path(name.clone(), levels))
+            .collect(),
+        parameters: super::parameters::defaults(spec)
+            .into_iter()
+            .map(|own| (own.name, own.value))
             .collect(),
         rollups: spec.rollups.iter().map(|levels| path(rollup_name(levels), levels)).collect(),
         ..CubeInfo::default()

@@ -12,7 +12,6 @@ use cellcube_cube::Snapshot;
 use cellcube_cube::scan::Facet;
 use datafusion::common::DataFusionError;
 use datafusion::execution::SessionState;
-use futures::{StreamExt, stream};
 
 use super::levels::Level;
 use super::query::check_size;
@@ -20,7 +19,7 @@ use super::{Resolved, Result, spec_of};
 use crate::context::Context;
 use crate::error::QueryError;
 use crate::functions::vector_element;
-use crate::question::{About, Answer, CubeQuery};
+use crate::question::{Answer, CubeQuery};
 use crate::repeatable;
 
 pub(crate) fn facets(
@@ -30,10 +29,10 @@ pub(crate) fn facets(
     query: &CubeQuery,
 ) -> std::result::Result<Answer, QueryError> {
     let spec = spec_of(snapshot, name)?;
-    let cube = Resolved::new(state, snapshot, name, &spec)?;
+    let cube = Resolved::asked(state, snapshot, name, &spec, &query.parameters)?;
     check_size(query)?;
     let levels = cube.attributes(&query.by)?;
-    let (conditions, dressing) = cube.rows_wanted(&query.filter, &[])?;
+    let (conditions, mut dressing) = cube.rows_wanted(&query.filter, &[])?;
     let varies =
         conditions.iter().chain(levels.iter().map(|level| &level.expr)).any(repeatable::varies);
     let tables = BTreeSet::from_iter(snapshot.loaded.keys().cloned()).into_iter().collect();
@@ -45,9 +44,8 @@ pub(crate) fn facets(
         &attributes,
     )?;
     let batch = table(&levels, &found, query.limit.unwrap_or(usize::MAX))?;
-    let warnings = [dressing.about.warnings.clone(), Context::of(state).warnings()].concat();
-    let about = About { version: snapshot.version.to_string(), warnings, ..dressing.about };
-    Ok(Answer { schema: batch.schema(), about, basis, batches: stream::iter([Ok(batch)]).boxed() })
+    cube.tell(&mut dressing.about);
+    Ok(Answer::whole(batch, Context::of(state).about(dressing.about), basis))
 }
 
 impl Resolved<'_> {

@@ -14,6 +14,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Ident, VisitMut, VisitorMut};
 
+use super::around::{OF_CUBES, has_marker};
 use super::levels::Level;
 use super::{Fault, Part, Resolved, Result, fault};
 use crate::sql;
@@ -107,12 +108,16 @@ impl Resolved<'_> {
     }
 
     pub(super) fn condition(&self, text: &str, scope: Scope) -> Result<Expr> {
-        let condition = self.plan(sql::parse_expression(text)?, scope)?;
+        self.planned_condition(sql::parse_expression(text)?, scope)
+    }
+
+    pub(super) fn planned_condition(&self, parsed: ast::Expr, scope: Scope) -> Result<Expr> {
+        let condition = self.plan(parsed.clone(), scope)?;
         match condition.get_type(&self.columns)? {
             DataType::Boolean => Ok(condition),
             other => Err(fault!(
                 "{} gives {}; a condition is true or false, as in x = 1",
-                quoted(text),
+                quoted(&parsed.to_string()),
                 type_name(&other)
             )),
         }
@@ -152,6 +157,9 @@ impl Resolved<'_> {
                 "a cube's answer must be the same each time; leave out random() and its like"
             ));
         }
+        if has_marker(&planned) {
+            self.check_slices(&planned)?;
+        }
         Ok(planned)
     }
 }
@@ -182,12 +190,17 @@ impl Names<'_> {
 
     fn enter(&mut self, expr: &mut ast::Expr) -> Result<()> {
         let is_of_rows = self.scope == Scope::Row || self.aggregates > 0;
-        if let ast::Expr::Function(call) = &*expr {
-            self.check_call(call, is_of_rows && self.is_aggregate(expr))?;
-        }
-        let of_tags = if is_of_rows { self.cube.test_of_tags(expr)? } else { None };
-        let (spelling, meaning) = match (of_tags, path(expr).map(|path| path.join("."))) {
-            (Some(test), _) => (format!("[test {}]", self.found.len()), test),
+        let own = match (&*expr, sql::placeholder(expr)) {
+            (_, Some(name)) => Some(self.cube.parameters.literal(name)?),
+            (ast::Expr::Function(call), _) => {
+                self.check_call(call, is_of_rows && self.is_aggregate(expr))?;
+                self.cube.call_of_cube(call, is_of_rows)?
+            }
+            _ if is_of_rows => self.cube.test_of_tags(expr)?,
+            _ => None,
+        };
+        let (spelling, meaning) = match (own, path(expr).map(|path| path.join("."))) {
+            (Some(own), _) => (format!("[part {}]", self.found.len()), own),
             (_, Some(name)) if is_of_rows => {
                 let level = self.cube.named_level(expr).expect("it is a name");
                 level
@@ -215,7 +228,8 @@ impl Names<'_> {
     fn check_call(&self, call: &ast::Function, is_misplaced: bool) -> Result<()> {
         let (state, name) = (self.cube.state, call.name.to_string().to_lowercase());
         let known = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
-        let mut known = known.chain(state.higher_order_functions().keys()).map(String::as_str);
+        let known = known.chain(state.higher_order_functions().keys()).map(String::as_str);
+        let mut known = known.chain(OF_CUBES.map(|own| own.0));
         Err(match is_misplaced {
             _ if call.over.is_some() || ["grouping", "unnest"].contains(&&*name) => {
                 fault!("a cube takes no window function, `grouping` or `unnest`; use SQL for those")

@@ -19,7 +19,7 @@ use crate::types::type_name;
 
 pub(super) const DATE_PARTS: [&str; 5] = ["year", "quarter", "month", "week", "day"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Level {
     pub name: String,
     pub title: String,

@@ -3,20 +3,29 @@
 //! Every level is an expression of the fact table's own row, a joined one too ([`levels`]). So a
 //! join can neither double nor drop a row, and bitmaps and rollups serve it as they serve any other.
 
+mod around;
+mod currency;
 mod describe;
 mod facets;
 mod figures;
 mod formulas;
+mod grid;
 mod levels;
+mod looking;
+mod parameters;
 mod query;
+mod reports;
 mod slicers;
+mod slices;
 mod subtotals;
 mod tags;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub(crate) use around::OF_CUBES;
+use arrow::error::ArrowError;
 use cellcube_cube::model::CubeSpec;
 use cellcube_cube::{CubeError, Snapshot, Table, quoted, suggestion};
 use datafusion::common::{DFSchema, DataFusionError};
@@ -27,6 +36,7 @@ pub use describe::{CubeInfo, CubeItem, CubePath};
 pub(crate) use facets::facets;
 use levels::Join;
 pub(crate) use levels::is_lookup;
+use parameters::Parameters;
 pub(crate) use query::{check_measure, plan};
 use subtotals::Subtotals;
 
@@ -53,6 +63,13 @@ pub(crate) struct Resolved<'a> {
     /// The formulas that have been planned, and those that are being.
     planned: RefCell<HashMap<Part, Expr>>,
     open: RefCell<Vec<Part>>,
+    parameters: Parameters,
+    /// What has been looked around for, and how many queries that has taken.
+    found: RefCell<HashMap<looking::Sought, Expr>>,
+    grids: Cell<usize>,
+    /// Whether what it has planned holds such findings, and so can be run only once.
+    is_fleeting: Cell<bool>,
+    warnings: RefCell<Vec<String>>,
 }
 
 /// A part of a cube's model, by its name.
@@ -63,6 +80,7 @@ pub(crate) enum Part {
     Level(String),
     Slicer(String),
     Measure(String),
+    Limits,
 }
 
 /// What is wrong, and the part to blame if it is not the question.
@@ -78,6 +96,8 @@ pub(crate) struct Dressing {
     pub about: About,
     /// The tables whose rows went into the plan.
     pub read: Vec<String>,
+    /// Whether the plan holds figures of its snapshot, and so cannot be kept.
+    pub is_fleeting: bool,
     subtotals: Option<Subtotals>,
 }
 
@@ -96,13 +116,40 @@ impl<'a> Resolved<'a> {
         name: &'a str,
         spec: &'a CubeSpec,
     ) -> Result<Self> {
+        Self::asked(state, snapshot, name, spec, &[])
+    }
+
+    /// With these values for its parameters.
+    fn asked(
+        state: &'a SessionState,
+        snapshot: &'a Arc<Snapshot>,
+        name: &'a str,
+        spec: &'a CubeSpec,
+        parameters: &[(String, String)],
+    ) -> Result<Self> {
         let table = table_of(snapshot, &spec.table).map_err(Fault::of(Part::Table))?;
         let columns = DFSchema::try_from(table.info.schema.arrow())?;
-        let (planned, open) = Default::default();
+        let (planned, open, found, grids, is_fleeting, warnings) = Default::default();
+        let parameters = Parameters::new(spec, parameters)?;
         let (joins, context) = (Vec::new(), state.config().get_extension::<Context>());
         context.as_ref().map(|context| context.visible(&spec.table)).transpose()?;
-        let mut cube =
-            Self { state, snapshot, name, spec, table, columns, joins, context, planned, open };
+        let mut cube = Self {
+            state,
+            snapshot,
+            name,
+            spec,
+            table,
+            columns,
+            joins,
+            context,
+            planned,
+            open,
+            parameters,
+            found,
+            grids,
+            is_fleeting,
+            warnings,
+        };
         for join in &spec.joins {
             let join = cube.join(join).map_err(Fault::of(Part::Join(join.name.clone())))?;
             cube.joins.push(join);
@@ -111,6 +158,19 @@ impl<'a> Resolved<'a> {
             cube.check_slicer(slicer).map_err(Fault::of(Part::Slicer(slicer.column.clone())))?;
         }
         Ok(cube)
+    }
+
+    fn warn(&self, warning: String) {
+        let warnings = &mut *self.warnings.borrow_mut();
+        warnings.extend((!warnings.contains(&warning)).then_some(warning));
+    }
+
+    /// Adds what an answer is to say of all that has been planned.
+    fn tell(&self, about: &mut About) {
+        about.title =
+            Some(self.spec.title.clone().unwrap_or_else(|| self.name.trim().to_lowercase()));
+        about.parameters = self.parameters.used();
+        about.warnings.extend(self.warnings.take().into_iter().chain(self.parameters.warnings()));
     }
 
     pub fn row_condition(&self, text: &str) -> Result<Expr> {
@@ -170,7 +230,7 @@ pub(crate) fn snapshot_for(
     loop {
         let snapshot = take(&asked)?;
         let spec = spec_of(&snapshot, name)?;
-        let needed = spec.joins.into_iter().map(|join| join.table).chain([spec.table]).collect();
+        let needed = spec.tables().cloned().collect();
         if asked == needed {
             return Ok(snapshot);
         }
@@ -206,6 +266,12 @@ impl From<DataFusionError> for Fault {
     }
 }
 
+impl From<ArrowError> for Fault {
+    fn from(error: ArrowError) -> Self {
+        QueryError::from(error).into()
+    }
+}
+
 impl From<CubeError> for Fault {
     fn from(error: CubeError) -> Self {
         QueryError::from(error).into()
@@ -218,6 +284,7 @@ impl From<Fault> for QueryError {
         let part = match part {
             None => return error,
             Some(Part::Table) => "table".to_owned(),
+            Some(Part::Limits) => "table of limits".to_owned(),
             Some(Part::Join(name)) => format!("join `{name}`"),
             Some(Part::Level(name)) => format!("level `{name}`"),
             Some(Part::Slicer(name)) => format!("slicer `{name}`"),

@@ -20,18 +20,18 @@ use super::subtotals::{MARKER, Subtotals};
 use super::{Dressing, Fault, Part, Resolved, Result, fault, spec_of};
 use crate::error::QueryError;
 use crate::question::{Asking, CubeQuery, Look};
-use crate::{MAX_SQL_BYTES, session, slicer_rule, sql};
+use crate::{MAX_SQL_BYTES, slicer_rule, sql};
 
 const MAX_LEVELS: usize = 32;
 const MAX_ITEMS: usize = 2_000;
 
 /// A column of an answer.
 #[derive(Clone)]
-struct Output {
-    name: String,
-    look: Look,
+pub(super) struct Output {
+    pub name: String,
+    pub look: Look,
     /// For a measure, it is of aggregates of the table's columns.
-    expr: Expr,
+    pub expr: Expr,
 }
 
 pub(crate) fn plan(
@@ -42,17 +42,16 @@ pub(crate) fn plan(
     query: &CubeQuery,
 ) -> std::result::Result<(LogicalPlan, Dressing), QueryError> {
     let spec = spec_of(snapshot, name)?;
-    let cube = Resolved::new(state, snapshot, name, &spec)?;
+    let cube = Resolved::asked(state, snapshot, name, &spec, &query.parameters)?;
     check_size(query)?;
     let (plan, mut dressing) = match asking {
         Asking::Rows => cube.plan_rows(query)?,
         Asking::Members => cube.plan_members(query)?,
         _ => cube.plan_figures(query, cube.outputs(&query.measures)?)?,
     };
-    let added =
-        spec.slicers.iter().filter_map(|slicer| cube.table.info.schema.position(&slicer.column));
-    let has_rows = cube.table.info.rows > 0;
-    slicer_rule::check(plan.plan(), snapshot, &Vec::from_iter(added.filter(|_| has_rows)))?;
+    slicer_rule::check(plan.plan(), snapshot, &cube.added_slicers())?;
+    cube.tell(&mut dressing.about);
+    dressing.is_fleeting = cube.is_fleeting.get();
     if !query.explain {
         return Ok((plan.build()?, dressing));
     }
@@ -63,20 +62,14 @@ pub(crate) fn plan(
 /// Runs a measure over no rows, which finds the mistakes that planning alone lets through.
 pub(crate) fn check_measure(cube: &Resolved<'_>, name: &str) -> Result<()> {
     let expr = cube.measure(name)?;
-    let run = || {
-        let figures = Figures::new(cube, Vec::new(), [&expr], false);
-        let plan = figures.plan(cube.scan()?)?.project([figures.restated(&expr)?])?.build()?;
-        let plan = session::plan_alone(cube.state, cube.snapshot, &plan)?;
-        let run = datafusion::physical_plan::collect(plan, cube.state.task_ctx());
-        Ok(futures::executor::block_on(run).map(drop)?)
-    };
-    run().map_err(Fault::of(Part::Measure(name.to_owned())))
+    let run = cube.grid(&[], &[], &[expr]).map(drop);
+    cube.grids.set(0);
+    run.map_err(Fault::of(Part::Measure(name.to_owned())))
 }
 
 pub(super) fn check_size(query: &CubeQuery) -> Result<()> {
     let lists = || [&query.measures, &query.by, &query.order].into_iter().flatten();
-    let bytes: usize = lists().chain(&query.filter).chain(&query.having).map(String::len).sum();
-    if bytes > MAX_SQL_BYTES
+    if query.texts().map(String::len).sum::<usize>() > MAX_SQL_BYTES
         || lists().flat_map(|list| items(list)).count() + query.filter.len() > MAX_ITEMS
     {
         return Err(fault!(
@@ -104,7 +97,7 @@ pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Resolved<'_> {
-    fn outputs(&self, typed: &[String]) -> Result<Vec<Output>> {
+    pub(super) fn outputs(&self, typed: &[String]) -> Result<Vec<Output>> {
         let given = typed.iter().flat_map(|list| items(list)).map(|item| self.output(item));
         let mut outputs = given.collect::<Result<Vec<_>>>()?;
         if outputs.is_empty() {
@@ -121,7 +114,7 @@ impl Resolved<'_> {
     }
 
     /// A measure by its name or title, or SQL with perhaps a name after it.
-    fn output(&self, typed: &str) -> Result<Output> {
+    pub(super) fn output(&self, typed: &str) -> Result<Output> {
         let all = self.measures();
         let named = all.iter().find(|measure| measure.name == typed.to_lowercase());
         if let Some(measure) =
@@ -139,8 +132,20 @@ impl Resolved<'_> {
         Ok(Output { look: look(&name, &None), name, expr: self.plan(parsed, Scope::Group)? })
     }
 
-    fn filtered(&self, conditions: Vec<Expr>) -> Result<LogicalPlanBuilder> {
-        Ok(conjunction(conditions)
+    /// The levels of `by`.
+    pub(super) fn grouping(&self, typed: &[String]) -> Result<Vec<Level>> {
+        let levels = self.levels(typed)?;
+        levels.iter().try_for_each(Level::check_groups)?;
+        if levels.len() > MAX_LEVELS {
+            return Err(fault!(
+                "a query may have {MAX_LEVELS} levels; ask for the rows themselves"
+            ));
+        }
+        Ok(levels)
+    }
+
+    pub(super) fn filtered(&self, conditions: &[Expr]) -> Result<LogicalPlanBuilder> {
+        Ok(conjunction(conditions.to_vec())
             .into_iter()
             .try_fold(self.scan()?, LogicalPlanBuilder::filter)?)
     }
@@ -164,13 +169,7 @@ impl Resolved<'_> {
         query: &CubeQuery,
         measures: Vec<Output>,
     ) -> Result<(LogicalPlanBuilder, Dressing)> {
-        let levels = self.levels(&query.by)?;
-        levels.iter().try_for_each(Level::check_groups)?;
-        if levels.len() > MAX_LEVELS {
-            return Err(fault!(
-                "a query may have {MAX_LEVELS} levels; ask for the rows themselves"
-            ));
-        }
+        let levels = self.grouping(&query.by)?;
         let (conditions, mut dressing) = self.rows_wanted(&query.filter, &levels)?;
         let having = query.having.iter().find(|text| !text.trim().is_empty());
         let having = having.map(|text| self.condition(text, Scope::Group)).transpose()?;
@@ -199,7 +198,7 @@ impl Resolved<'_> {
             .map(|measure| &measure.expr)
             .chain(&having)
             .chain(order.iter().map(|(expr, _)| expr));
-        let figures = Figures::new(self, levels, all, query.totals);
+        let figures = Figures::new(self, levels, &conditions, all, query.totals)?;
         let mut kept = having.as_ref().map(|having| figures.restated(having)).transpose()?;
         if let (Some(text), Some(last)) = (&query.search, figures.levels.len().checked_sub(1)) {
             let found =
@@ -211,7 +210,8 @@ impl Resolved<'_> {
             .map(|(expr, ascending)| Ok(figures.restated(expr)?.sort(*ascending, false)));
         let by_levels =
             figures.nesting.iter().map(|&place| Ok(level_column(place).sort(true, false)));
-        let order = order.chain(by_levels).collect::<Result<Vec<_>>>()?;
+        let order =
+            order.chain(by_levels).filter(|_| !query.any_order).collect::<Result<Vec<_>>>()?;
 
         let mut outputs = Vec::new();
         for (place, level) in figures.levels.iter().enumerate() {
@@ -223,7 +223,7 @@ impl Resolved<'_> {
         for measure in measures {
             outputs.push(Output { expr: figures.restated(&measure.expr)?, ..measure });
         }
-        let mut plan = figures.plan(self.filtered(conditions)?)?;
+        let mut plan = figures.plan(self.filtered(&conditions)?)?;
         if !query.totals {
             plan = kept.into_iter().try_fold(plan, LogicalPlanBuilder::filter)?;
             return finish(plan, order, query.limit, outputs, dressing);
@@ -262,7 +262,7 @@ impl Resolved<'_> {
         };
         let outputs = levels.into_iter().map(output).collect();
         finish(
-            self.filtered(conditions)?,
+            self.filtered(&conditions)?,
             order.collect::<Result<_>>()?,
             query.limit,
             outputs,
@@ -273,9 +273,9 @@ impl Resolved<'_> {
 
 fn finish(
     mut plan: LogicalPlanBuilder,
-    order: Vec<datafusion::logical_expr::SortExpr>,
+    mut order: Vec<datafusion::logical_expr::SortExpr>,
     limit: Option<usize>,
-    outputs: Vec<Output>,
+    mut outputs: Vec<Output>,
     mut dressing: Dressing,
 ) -> Result<(LogicalPlanBuilder, Dressing)> {
     let mut names = BTreeSet::new();
@@ -290,7 +290,20 @@ fn finish(
         return Err(fault!("all of the cube's measures are vectors; name the one that is wanted"));
     }
     if !order.is_empty() {
-        plan = plan.sort(order)?;
+        // All is worked out first, so that the sort holds no vector that the answer does not.
+        let mut columns = Vec::new();
+        for expr in outputs
+            .iter_mut()
+            .map(|own| &mut own.expr)
+            .chain(order.iter_mut().map(|own| &mut own.expr))
+        {
+            let place = columns.iter().position(|own| own == expr).unwrap_or(columns.len());
+            columns.extend((place == columns.len()).then(|| expr.clone()));
+            *expr = ident(format!("_shown{place}"));
+        }
+        let columns =
+            columns.into_iter().enumerate().map(|(place, own)| own.alias(format!("_shown{place}")));
+        plan = plan.project(columns)?.sort(order)?;
     }
     if let Some(limit) = limit {
         plan = plan.limit(0, Some(limit.min(i64::MAX as usize)))?;
@@ -299,7 +312,7 @@ fn finish(
     Ok((plan.project(outputs.into_iter().map(|output| output.expr.alias(output.name)))?, dressing))
 }
 
-fn look(title: &str, format: &Option<String>) -> Look {
+pub(super) fn look(title: &str, format: &Option<String>) -> Look {
     Look {
         title: title.to_owned(),
         format: format.as_ref().and_then(|text| text.parse().ok()),
@@ -317,7 +330,7 @@ fn varying(order: Expr, typed: &str) -> Result<Expr> {
 }
 
 /// What to order by, and whether it ascends.
-fn direction(typed: &str) -> (&str, bool) {
+pub(super) fn direction(typed: &str) -> (&str, bool) {
     let (rest, word) = typed.rsplit_once([' ', ':']).unwrap_or((typed, ""));
     match (&*word.to_lowercase(), typed.strip_prefix('-')) {
         ("asc", _) => (rest.trim(), true),

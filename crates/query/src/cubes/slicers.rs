@@ -76,8 +76,10 @@ impl Resolved<'_> {
         by: &[Level],
     ) -> Result<(Vec<Expr>, Dressing)> {
         let typed = typed.iter().filter(|text| !text.trim().is_empty());
-        let given =
-            typed.map(|text| self.condition(text, Scope::Row)).collect::<Result<Vec<_>>>()?;
+        let given = typed
+            .clone()
+            .map(|text| self.condition(text, Scope::Row))
+            .collect::<Result<Vec<_>>>()?;
         let (slicers, mut named) =
             (self.slicers().into_iter().map(|slicer| slicer.column).collect(), HashSet::new());
         given
@@ -87,6 +89,7 @@ impl Resolved<'_> {
 
         let schema = &self.table.info.schema;
         let mut dressing = Dressing::default();
+        dressing.about.filter = typed.cloned().collect();
         dressing.read.extend(self.spec.joins.iter().map(|join| join.table.clone()));
         let open = self.slicers().into_iter().filter(|slicer| !named.contains(&slicer.column));
         let mut open: Vec<_> =

@@ -31,10 +31,14 @@ impl Subtotals {
         let shown: Vec<usize> = (0..given.fields().len() - 1).collect();
         let schema = Arc::new(given.project(&shown).expect("they are its own columns"));
         let all = async move {
-            let all = concat_batches(&given, &rows.try_collect::<Vec<_>>().await?)?;
-            Ok(take_record_batch(&all.project(&shown)?, &this.order(&all)?)?)
+            this.arrange(&concat_batches(&given, &rows.try_collect::<Vec<_>>().await?)?)
         };
         Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(all).boxed()))
+    }
+
+    pub fn arrange(&self, all: &RecordBatch) -> Result<RecordBatch> {
+        let shown = all.project(&Vec::from_iter(0..all.num_columns() - 1))?;
+        Ok(take_record_batch(&shown, &self.order(all)?)?)
     }
 
     fn order(&self, all: &RecordBatch) -> Result<UInt32Array> {

@@ -2,8 +2,12 @@
 
 mod arguments;
 mod inflating;
+mod labelled;
 mod lookup;
 mod operators;
+mod recall;
+mod risk;
+mod rowwise;
 mod vector;
 
 use std::sync::Arc;
@@ -15,11 +19,14 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::ScalarUDF;
 pub(crate) use lookup::Lookup;
 pub(crate) use operators::{Arithmetic, Operators};
-use vector::{Kind, VectorFunction};
+pub(crate) use recall::{Index, Recall, shown};
+pub(crate) use rowwise::{Given, Kind, Outcome, Rowwise};
+use vector::VectorFunction;
 
 /// Those that DataFusion also has take its place, and keep its other names.
 pub(crate) fn all(state: &SessionState, memory: &Arc<Memory>) -> Vec<ScalarUDF> {
     use End::{Greatest, Lowest};
+    use vector::Kind;
     let functions = [
         ("array_sum", Kind::Statistic(Statistic::Sum)),
         ("array_avg", Kind::Statistic(Statistic::Mean)),
@@ -48,5 +55,9 @@ pub(crate) fn all(state: &SessionState, memory: &Arc<Memory>) -> Vec<ScalarUDF> 
     ];
     let builtin = |name| state.scalar_functions().get(name).cloned();
     let own = functions.map(|(name, kind)| VectorFunction::new(name, kind, builtin(name)).into());
-    own.into_iter().chain(inflating::all(state, memory)).collect()
+    own.into_iter()
+        .chain(inflating::all(state, memory))
+        .chain(risk::all())
+        .chain(labelled::all())
+        .collect()
 }

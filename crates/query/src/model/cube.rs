@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use cellcube_cube::model::{CubeSpec, Formula, JoinSpec, SlicerSpec};
+use cellcube_cube::model::{
+    CubeParameter, CubeSpec, Formula, JoinSpec, LimitsSpec, RatesSpec, SlicerSpec,
+};
 use cellcube_cube::{Snapshot, column_name, quoted, table_name};
 use datafusion::execution::SessionState;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Mistake, Result, Text, at};
+use super::{Mistake, Result, Text, at, cell_column};
 use crate::cubes::{Fault, Part, Resolved, check_measure};
 use crate::number_format::NumberFormat;
 use crate::rollups;
@@ -35,6 +37,28 @@ pub(super) struct CubeEntry {
     measures: BTreeMap<Text, Spanned<Value>>,
     #[serde(default)]
     rollups: Vec<Spanned<Vec<Text>>>,
+    #[serde(default)]
+    parameters: BTreeMap<Text, Spanned<Value>>,
+    rates: Option<RatesEntry>,
+    limits: Option<LimitsEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RatesEntry {
+    table: Text,
+    base: String,
+    currency: Option<String>,
+    spot: Option<String>,
+    moves: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LimitsEntry {
+    table: Text,
+    levels: Vec<String>,
+    alerts: Option<Text>,
 }
 
 #[derive(Deserialize)]
@@ -72,8 +96,11 @@ pub(super) fn compile(
     entry: &CubeEntry,
     warnings: &mut Vec<String>,
 ) -> Result<CubeSpec> {
-    let parts =
-        entry.joins.len() + entry.levels.len() + entry.measures.len() + entry.hierarchies.len();
+    let parts = entry.joins.len()
+        + entry.levels.len()
+        + entry.measures.len()
+        + entry.hierarchies.len()
+        + entry.parameters.len();
     if parts > MAX_PARTS || entry.joins.len().max(entry.rollups.len()) > MAX_ROLLUPS {
         let problem = format!(
             "a cube may have {MAX_ROLLUPS} joins, as many rollups, and {MAX_PARTS} named parts"
@@ -103,6 +130,12 @@ pub(super) fn compile(
             ));
         }
         cube.check_level(&level.name).map_err(blame(span))?;
+    }
+    if let Some(rates) = &entry.rates {
+        cube.check_rates().map_err(blame(rates.table.span()))?;
+    }
+    if let Some(limits) = &entry.limits {
+        cube.check_limits().map_err(blame(limits.table.span()))?;
     }
     for measure in &written.measures {
         check_measure(&cube, &measure.name).map_err(blame(name.span()))?;
@@ -170,6 +203,36 @@ fn written(entry: &CubeEntry, places: &mut Places) -> Result<CubeSpec> {
         let default = default.map(|value| value.as_str().map_or(value.to_string(), str::to_owned));
         place(Part::Slicer(column_name(&column)), typed.span())?;
         spec.slicers.push(SlicerSpec { column: column_name(&column), default });
+    }
+    for (typed, value) in in_order(&entry.parameters) {
+        let (value, is_number) = match value.get_ref() {
+            Value::String(text) => (text.clone(), false),
+            Value::Integer(whole) => (whole.to_string(), true),
+            Value::Float(number) if number.is_finite() => (format!("{number:?}"), true),
+            Value::Datetime(date) => (date.to_string(), false),
+            _ => {
+                return Err(at(
+                    value,
+                    "a parameter's default is a number, a date, or text in quotes",
+                ));
+            }
+        };
+        spec.parameters.push(CubeParameter { name: part_name(typed)?, value, is_number });
+    }
+    if let Some(RatesEntry { table: typed, base, currency, spot, moves }) = &entry.rates {
+        let column = |typed: &Option<String>, usual| column_name(typed.as_deref().unwrap_or(usual));
+        let (currency, spot) = (column(currency, "currency"), column(spot, "spot"));
+        let moves = moves.as_deref().map(column_name);
+        spec.rates =
+            Some(RatesSpec { table: table(typed)?, currency, spot, moves, base: base.clone() });
+    }
+    if let Some(LimitsEntry { table: typed, levels, alerts }) = &entry.limits {
+        let (levels, alerts) = (
+            levels.iter().map(|level| column_name(level)).collect(),
+            alerts.as_ref().map(cell_column),
+        );
+        spec.limits =
+            Some(LimitsSpec { table: table(typed)?, levels, alerts: alerts.transpose()? });
     }
     let kinds = [
         (&entry.levels, &mut spec.levels, Part::Level as fn(_) -> _),

@@ -61,7 +61,7 @@ fn detour(scan: &CubeScan, work: &Work) -> Option<Detour> {
     sized.sort_by_key(|&(size, _)| size);
     sized
         .into_iter()
-        .find_map(|(_, via)| Detour::new(via, scan.table_schema(), &scan.conditions, work))
+        .find_map(|(_, via)| Detour::new(via, scan.table_schema(), &scan.all_conditions(), work))
 }
 
 impl CubeAggregate {

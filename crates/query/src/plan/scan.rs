@@ -74,6 +74,10 @@ impl CubeScan {
         TableExpr::compile(inlined, &self.table_schema)
     }
 
+    pub(super) fn all_conditions(&self) -> Vec<Physical> {
+        [&self.conditions[..], &self.context.within].concat()
+    }
+
     pub(super) fn table_schema(&self) -> &SchemaRef {
         &self.table_schema
     }
@@ -134,7 +138,8 @@ impl CubeScan {
     }
 
     fn start_reading(&self, columns: impl Iterator<Item = usize>) -> Result<Scan> {
-        let conditions = self.conditions.iter().map(|condition| self.compile(condition));
+        let conditions =
+            self.all_conditions().into_iter().map(|condition| self.compile(&condition));
         let scan = Scan::new(&self.table, &conditions.collect::<Result<Vec<_>>>()?, columns);
         let mut scan = scan.map_err(external)?;
         scan.stop = self.context.stop.clone();

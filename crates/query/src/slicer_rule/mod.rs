@@ -28,7 +28,7 @@ use datafusion::logical_expr::{
 };
 use facts::{Facts, Scope, has_one_row};
 
-use crate::aggregates::{Folding, SUM_ACROSS};
+use crate::aggregates::{Custom, Folding, SUM_ACROSS};
 use crate::catalog::CubeTable;
 use crate::error::external;
 use crate::functions::vector_element;
@@ -299,7 +299,10 @@ impl Lineage {
         let known = self.facts.known(keys.iter().filter_map(|key| scope.value(key)));
         let (mut slicers, open): (Slicers, Slicers) =
             slicers.iter().partition(|s| known.contains_key(s));
-        match (function.filter(|function| Folding::of(function).is_some()), open.first()) {
+        let folds = |function: &&AggregateUDF| {
+            Folding::of(function).is_some() || function.inner().is::<Custom>()
+        };
+        match (function.filter(folds), open.first()) {
             (Some(function), Some(open)) if function.name() != SUM_ACROSS => {
                 let (name, cause) = (function.name(), &self.slicers[open].cause);
                 return plan_err!(

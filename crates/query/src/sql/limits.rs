@@ -42,7 +42,7 @@ impl SqlLimits {
         };
         let found = match question {
             Question::Sql(sql) | Question::Bound(Bound { sql, .. }) => is_too_deep(sql),
-            Question::Cube(_, _, query) => {
+            Question::Cube(_, _, query) | Question::Report(_, _, query) => {
                 let lists = [&query.measures, &query.filter, &query.order].into_iter().flatten();
                 lists.chain(&query.having).any(is_too_deep)
             }

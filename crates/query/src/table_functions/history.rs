@@ -9,7 +9,7 @@ use cellcube_cube::{Cube, History, TableInfo};
 use cellcube_store::Version;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -32,6 +32,11 @@ pub(crate) struct HistoryTable {
 }
 
 pub(super) fn call(Call { cube, context, table, .. }: Call<'_>) -> Provider {
+    if context.snapshot.branch.is_some() {
+        return plan_err!(
+            "history() is of main alone; leave out the branch, or list its loads with `cellcube log`"
+        );
+    }
     let (until, schema) = (context.snapshot.version.clone(), History::schema(&table.schema));
     let visible = context.visible(&table.schema.name).map_err(external)?.cloned();
     Ok(Arc::new(HistoryTable { info: table.clone(), cube: cube.clone(), until, schema, visible }))

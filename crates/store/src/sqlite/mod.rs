@@ -205,6 +205,7 @@ impl Records for Pooled<'_> {
 }
 
 const OPEN: i64 = 0;
+const BRANCHED: i64 = 1 << 62;
 const ABORTED: i64 = -1;
 
 fn batch_state(connection: &Connection, batch: BatchId) -> rusqlite::Result<Option<BatchState>> {
@@ -213,6 +214,7 @@ fn batch_state(connection: &Connection, batch: BatchId) -> rusqlite::Result<Opti
     Ok(state.map(|state: i64| match state {
         OPEN => BatchState::Open,
         ABORTED => BatchState::Aborted,
+        commit @ BRANCHED.. => BatchState::Branched(AddedId((commit - BRANCHED).cast_unsigned())),
         commit => BatchState::Committed(AddedId(commit.cast_unsigned())),
     }))
 }

@@ -59,7 +59,8 @@ CREATE TABLE records (
     body BLOB NOT NULL
 ) STRICT, WITHOUT ROWID;
 
--- Used in home alone. A state is 0 for open, -1 for aborted, or the number of the commit.
+-- Used in home alone. A state is 0 for open, -1 for aborted, or the number of the commit,
+-- with 2^62 added if that is on a branch.
 CREATE TABLE batches (
     batch INTEGER PRIMARY KEY,
     state INTEGER NOT NULL

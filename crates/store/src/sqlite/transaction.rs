@@ -133,6 +133,7 @@ impl Transaction for Write<'_> {
             BatchState::Open => OPEN,
             BatchState::Aborted => ABORTED,
             BatchState::Committed(commit) => commit.0.cast_signed(),
+            BatchState::Branched(commit) => super::BRANCHED + commit.0.cast_signed(),
         });
         self.connection.run(|connection| {
             if batch_state(connection, batch)? != from {

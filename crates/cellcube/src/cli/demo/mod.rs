@@ -6,13 +6,14 @@ mod shop;
 use std::fs::{self, File};
 use std::path::Path;
 
+use crate::{CubeQuery, Database, Error, LoadOptions};
 use bank::{BUSINESS_DATES, Bank};
-use cellcube::{CubeQuery, Database, Error, LoadOptions};
+use cellcube_gateway::Format;
 use clap::Args;
 
-use crate::load::with_progress;
-use crate::output::{Output, say};
-use crate::serve::Serve;
+use crate::cli::load::with_progress;
+use crate::cli::output::{Output, say};
+use crate::cli::serve::Serve;
 
 /// The source of the demo's commits, by which it knows its own tables.
 const OWNER: &str = "demo";
@@ -40,8 +41,8 @@ pub struct Demo {
 struct Sample {
     cube: &'static str,
     model: &'static str,
-    /// The facts, and then the table that they are joined to.
-    tables: [&'static str; 2],
+    /// The facts come first.
+    tables: &'static [&'static str],
     heading: &'static str,
     measures: &'static str,
     by: &'static str,
@@ -53,7 +54,7 @@ struct Sample {
 const BANK: Sample = Sample {
     cube: "risk",
     model: include_str!("bank.toml"),
-    tables: ["trades", "books"],
+    tables: &["trades", "books", "limits"],
     heading: "One-day risk by desk on 2026-03-02, in USD. A loss is negative.",
     measures: "trades,var_99,es_97_5",
     by: "desk",
@@ -61,7 +62,9 @@ const BANK: Sample = Sample {
     remark: "The bank's VaR is not the sum of its desks': their worst days differ.",
     suggestions: &[
         "query risk --measures var_99 --by region,currency --totals",
-        "query risk --measures var_99,worst --by trade_id --order var_99 --limit 10",
+        "query risk --measures contribution --by trade_id --order contribution --limit 10",
+        "changes risk --by desk --totals",
+        "limits risk",
         "sql \"SELECT business_date, value_at_risk(sum(pnl), 0.99) AS var FROM trades GROUP BY 1\"",
         "load --help",
     ],
@@ -70,7 +73,7 @@ const BANK: Sample = Sample {
 const SHOP: Sample = Sample {
     cube: "shop",
     model: include_str!("shop.toml"),
-    tables: ["orders", "products"],
+    tables: &["orders", "products"],
     heading: "A year's sales by category, in USD.",
     measures: "orders,revenue,median,customers",
     by: "category",
@@ -87,9 +90,9 @@ const SHOP: Sample = Sample {
 impl Demo {
     pub fn run(self, database: &Database, store: &Path) -> Result<(), Error> {
         let (sample, outline) = (if self.shop { SHOP } else { BANK }, database.cube().outline()?);
-        let [facts, joined] = sample.tables.map(|name| outline.tables.get(name));
+        let tables = Vec::from_iter(sample.tables.iter().map(|&name| outline.tables.get(name)));
         if let Some(table) =
-            facts.iter().chain(&joined).find(|t| t.sole_source.as_deref() != Some(OWNER))
+            tables.iter().flatten().find(|t| t.sole_source.as_deref() != Some(OWNER))
         {
             return Err(not_its_own(&format!("a table `{}` with rows", table.schema.name)));
         }
@@ -102,7 +105,7 @@ impl Demo {
         let is_whole = |t: &&cellcube_cube::TableInfo| {
             t.slices.len() == slices && t.rows == u64::from(rows) * slices as u64
         };
-        if !(facts.as_ref().is_some_and(is_whole) && joined.is_some()) {
+        if !(tables[0].as_ref().is_some_and(is_whole) && tables.iter().all(Option::is_some)) {
             let folder = tempfile::tempdir()?;
             let load = if self.shop { load_shop } else { load_bank };
             load(database, folder.path(), rows)?;
@@ -167,7 +170,29 @@ fn load_bank(database: &Database, folder: &Path, trades: u32) -> Result<(), Erro
         options.replace = Some(format!("business_date = '{date}'"));
         with_progress(database, "trades", std::slice::from_ref(&trades), &options)?;
     }
-    Ok(())
+    load_limits(database, folder)
+}
+
+/// A quarter above the first date's VaR, in two figures, so that they suit a bank of any size.
+fn load_limits(database: &Database, folder: &Path) -> Result<(), Error> {
+    let (file, first) = (folder.join("limits.csv"), BUSINESS_DATES[0]);
+    let answer = database.sql(&format!(
+        "SELECT coalesce(desk, 'Bank') || ' VaR' AS name, desk, 'var_99' AS measure,
+            CAST(round(size, 1 - CAST(floor(log10(size)) AS INT)) AS BIGINT) AS amount, DATE '2026-01-01' AS valid_from
+         FROM (SELECT desk, 1.25 * abs(value_at_risk(sum(pnl), 0.99)) AS size
+            FROM trades WHERE business_date = '{first}' GROUP BY ROLLUP (desk))"
+    ))?;
+    let (mut out, schema, about) =
+        (File::create(&file)?, answer.schema().clone(), answer.about().clone());
+    let mut encoder = Format::Csv.encoder(&mut out, &schema, &about)?;
+    for batch in answer {
+        encoder.write(&batch?)?;
+    }
+    encoder.finish()?;
+    let mut options = options("name");
+    (options.replace, options.types) =
+        (Some("true".to_owned()), vec![("amount".to_owned(), "float".to_owned())]);
+    database.load("limits", &[file], &options).map(drop)
 }
 
 fn load_shop(database: &Database, folder: &Path, orders: u32) -> Result<(), Error> {

@@ -44,7 +44,9 @@ pub(super) async fn get(Extension(visit): Extension<Visit>) -> Response {
 
 fn operation(route: &Route) -> Value {
     let is_answer = route.gives == ANSWER;
-    let all = fields(route.takes).chain(fields(if is_answer { ASKING } else { "" }));
+    let asking = fields(if is_answer { ASKING } else { "" });
+    let all = fields(route.takes)
+        .chain(asking.filter(|own| own.0 != "stream" || route.name != "pretrade"));
     let parameters = all.map(|(name, is_required, kind)| {
         let place = if route.call.contains(&format!("{{{name}}}")) { "path" } else { "query" };
         json!({"name": name, "in": place, "required": is_required, "schema": schema(kind)})

@@ -1,9 +1,11 @@
 //! What each route takes and gives, in the notation of [`super::shapes`].
 
-pub(super) const ANSWER: &str = "Answer text/csv application/vnd.apache.arrow.stream";
+pub(super) const ANSWER: &str = "Answer text/csv application/vnd.apache.arrow.stream \
+    application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
+const ROWS: &str = "text/csv application/x-ndjson application/vnd.apache.parquet application/vnd.apache.arrow.stream";
 /// What every route takes that gives an [`ANSWER`].
 pub(super) const ASKING: &str =
-    "at?:text format?:json|csv|arrow cache?:on|off rollups?:on|off stream?:bool";
+    "at?:text branch?:text format?:json|csv|arrow|xlsx cache?:on|off rollups?:on|off stream?:bool";
 
 pub(super) struct Route {
     pub call: &'static str,
@@ -93,7 +95,7 @@ pub(super) const ROUTES: &[Route] = &[
         name: "query",
         summary: "Measures by levels",
         takes: "cube:text measures?:text[] by?:text[] where?:text[] having?:text order?:text[] \
-                limit?:count totals?:bool explain?:bool",
+                limit?:count totals?:bool explain?:bool param?:text[]",
         gives: ANSWER,
         ..Route::PLAIN
     },
@@ -101,7 +103,7 @@ pub(super) const ROUTES: &[Route] = &[
         call: "GET /v1/cubes/{cube}/members",
         name: "members",
         summary: "The members of a level",
-        takes: "cube:text level:text where?:text[] search?:text order?:text[] limit?:count explain?:bool",
+        takes: "cube:text level:text where?:text[] search?:text order?:text[] limit?:count explain?:bool param?:text[]",
         gives: ANSWER,
         ..Route::PLAIN
     },
@@ -109,7 +111,7 @@ pub(super) const ROUTES: &[Route] = &[
         call: "GET /v1/cubes/{cube}/rows",
         name: "drill",
         summary: "The rows behind a figure",
-        takes: "cube:text columns?:text[] where?:text[] order?:text[] limit?:count explain?:bool",
+        takes: "cube:text columns?:text[] where?:text[] order?:text[] limit?:count explain?:bool param?:text[]",
         gives: ANSWER,
         ..Route::PLAIN
     },
@@ -117,8 +119,111 @@ pub(super) const ROUTES: &[Route] = &[
         call: "GET /v1/cubes/{cube}/facets",
         name: "facets",
         summary: "The rows under each value of each attribute",
-        takes: "cube:text attributes?:text[] where?:text[] limit?:count",
+        takes: "cube:text attributes?:text[] where?:text[] limit?:count param?:text[]",
         gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}/scenarios",
+        name: "scenarios",
+        summary: "A vector's scenarios: all, the worst, one, a histogram, or the worst window",
+        takes: "cube:text measure?:text by?:text[] totals?:bool worst?:count label?:text histogram?:count \
+                worst_window?:count where?:text[] having?:text order?:text[] limit?:count param?:text[]",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}/changes",
+        name: "changes",
+        summary: "A measure's move, split by its causes",
+        takes: "cube:text measure?:text from?:text[] by?:text[] totals?:bool \
+                where?:text[] having?:text order?:text[] limit?:count param?:text[]",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}/compare",
+        name: "compare",
+        summary: "Measures then and now, side by side",
+        takes: "cube:text measures?:text[] from?:text[] by?:text[] totals?:bool \
+                where?:text[] having?:text order?:text[] limit?:count param?:text[]",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}/limits",
+        name: "limits",
+        summary: "The limits in force, and their use",
+        takes: "cube:text breached?:bool where?:text[] having?:text order?:text[] limit?:count param?:text[]",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/cubes/{cube}/backtest",
+        name: "backtest",
+        summary: "VaR against realised results",
+        takes: "cube:text against:text measure?:text by?:text[] totals?:bool daily?:bool \
+                where?:text[] having?:text order?:text[] limit?:count param?:text[]",
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "POST /v1/cubes/{cube}/pretrade",
+        name: "pretrade",
+        summary: "The effect of the rows in the body, which are not stored",
+        takes: "cube:text measures?:text[] by?:text[] where?:text[] having?:text order?:text[] limit?:count param?:text[] \
+                ignore?:text[] vector?:text[] set?:text[] type?:text[] wide?:text[] labels?:text \
+                scenario?:text value?:text transpose?:bool missing?:error|zero decimal?:point|comma \
+                date_order?:dmy|mdy delimiter?:text",
+        body: ROWS,
+        gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/branches",
+        name: "branches",
+        summary: "List the branches",
+        gives: "Branches",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "PUT /v1/branches/{branch}",
+        name: "begin_branch",
+        summary: "Begin a branch",
+        takes: "branch:text at?:text message?:text reason?:text",
+        statuses: &[201],
+        gives: "Branch",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "DELETE /v1/branches/{branch}",
+        name: "delete_branch",
+        summary: "Delete a branch",
+        takes: "branch:text",
+        gives: "Nothing",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/tags",
+        name: "tags",
+        summary: "List the tags",
+        gives: "Tags",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "PUT /v1/tags/{tag}",
+        name: "tag",
+        summary: "Name a version",
+        takes: "tag:text at?:text message?:text reason?:text",
+        gives: "Tag",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "PATCH /v1/tables/{table}/rows",
+        name: "update",
+        summary: "Change rows, by SQL",
+        takes: "table:text set:text[] where:text message?:text reason?:text branch?:text",
+        gives: "Load",
         ..Route::PLAIN
     },
     Route {
@@ -126,11 +231,10 @@ pub(super) const ROUTES: &[Route] = &[
         name: "load",
         summary: "Load rows, all or nothing",
         takes: "table:text key?:text[] slicer?:text[] ignore?:text[] vector?:text[] set?:text[] type?:text[] \
-                wide?:text[] where?:text replace?:text message?:text labels?:text scenario?:text \
+                wide?:text[] where?:text replace?:text message?:text reason?:text branch?:text labels?:text scenario?:text \
                 value?:text transpose?:bool missing?:error|zero decimal?:point|comma \
                 date_order?:dmy|mdy delimiter?:text",
-        body: "text/csv application/x-ndjson application/vnd.apache.parquet \
-               application/vnd.apache.arrow.stream",
+        body: ROWS,
         gives: "Load",
         ..Route::PLAIN
     },
@@ -138,7 +242,7 @@ pub(super) const ROUTES: &[Route] = &[
         call: "DELETE /v1/tables/{table}/rows",
         name: "delete",
         summary: "Remove rows, by condition or by key",
-        takes: "table:text where?:text key?:text[] message?:text",
+        takes: "table:text where?:text key?:text[] message?:text reason?:text branch?:text",
         gives: "Load",
         ..Route::PLAIN
     },

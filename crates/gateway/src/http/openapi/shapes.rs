@@ -3,15 +3,27 @@
 
 use serde_json::{Value, json};
 
-pub(super) const SHAPES: [(&str, &str); 31] = [
+pub(super) const SHAPES: [(&str, &str); 35] = [
     ("Problem", "type:text title:text status:int detail:text results?:PutResult[] version?:text"),
-    ("Answer", "columns:Column[] rows:any[][] version:text slicers?:object warnings?:text[]"),
+    (
+        "Answer",
+        "columns:Column[] rows:any[][] version:text branch?:text measure?:text slicers?:object \
+     parameters?:object from?:object warnings?:text[]",
+    ),
+    ("Branches", "branches:Branch[]"),
+    (
+        "Branch",
+        "name:text base:text made:date-time updated:date-time author:text? message:text? \
+     added:count changed:count removed:count",
+    ),
+    ("Tags", "tags:Tag[]"),
+    ("Tag", "name:text version:text"),
     ("Column", "name:text type:text"),
     ("Cubes", "cubes:Cube[] version:text"),
     (
         "Cube",
         "name:text title:text table:text slicers:text[] levels:CubeItem[] hierarchies:CubePath[] \
-         measures:CubeItem[] rollups:CubePath[] error?:text version?:text",
+         measures:CubeItem[] parameters:object rollups:CubePath[] error?:text version?:text",
     ),
     ("CubeItem", "name:text title:text type:text format:text? expr:text?"),
     ("CubePath", "name:text levels:text[]"),

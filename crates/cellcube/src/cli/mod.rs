@@ -1,9 +1,9 @@
 //! The `cellcube` command. Results go to standard output; progress, notes and errors do not.
 
+mod branch;
 mod cells;
 mod columns;
 mod cubes;
-mod delete;
 mod demo;
 mod inspect;
 mod load;
@@ -11,6 +11,8 @@ mod memory;
 mod model;
 mod output;
 mod past;
+mod reports;
+mod rows;
 mod serve;
 mod tokens;
 mod triggers;
@@ -18,15 +20,11 @@ mod triggers;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use cellcube::{Database, Error};
+use crate::{Database, Error, Functions};
 use cellcube_cube::Due;
 use cellcube_query::Question;
 use clap::{Parser, Subcommand};
 use output::{At, Output, Reading, say};
-
-/// Small corrections and small queries spend a fifth of their time in the system's allocator.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A live analytical cube whose measures can be vectors: value at risk for any slice, in SQL.
 #[derive(Parser)]
@@ -75,6 +73,8 @@ enum Command {
     Drill(cubes::Drill),
     /// Count the rows under each remaining value of each attribute
     Facets(cubes::Facets),
+    #[command(flatten)]
+    Report(reports::Reports),
     /// List the tables
     Tables {
         #[command(flatten)]
@@ -91,7 +91,9 @@ enum Command {
         output: Output,
     },
     /// Remove rows, by key or by condition
-    Delete(delete::Delete),
+    Delete(rows::Delete),
+    /// Change rows: scale a trade, or move it to another book
+    Update(rows::Update),
     /// Remove a table
     Drop { table: String },
     /// Answer HTTP and Postgres's clients, keep rollups and indexes current, and send webhooks
@@ -106,6 +108,8 @@ enum Command {
     Log(past::Log),
     /// Name a version, or list the names
     Tag(past::Tag),
+    /// Begin a branch on which to try changes, or list the branches
+    Branch(branch::Branch),
     /// Undo a load by a new one
     Revert(past::Revert),
     /// Write and read an application's cells
@@ -127,8 +131,9 @@ enum Command {
     Verify,
 }
 
-fn main() -> ExitCode {
-    match run(Arguments::parse()) {
+/// Runs the `cellcube` command on the arguments of this process, with these functions too.
+pub fn main_with(functions: &Functions) -> ExitCode {
+    match run(Arguments::parse(), functions) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -137,7 +142,10 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Arguments { store, memory, author, command }: Arguments) -> Result<(), Error> {
+fn run(
+    Arguments { store, memory, author, command }: Arguments,
+    functions: &Functions,
+) -> Result<(), Error> {
     let scratch;
     let budget = memory.budget();
     let database = match &command {
@@ -164,6 +172,7 @@ fn run(Arguments { store, memory, author, command }: Arguments) -> Result<(), Er
         }
         _ => Database::open_within(&store, &budget)?,
     };
+    let database = database.with_functions(functions)?;
     let database = match author.or_else(|| std::env::var("USER").ok()) {
         Some(author) => database.authored_by(&author),
         None => database,
@@ -183,6 +192,9 @@ fn dispatch(command: Command, database: &Database, store: &Path) -> Result<(), E
         Command::Members(members) => members.run(database),
         Command::Drill(drill) => drill.run(database),
         Command::Facets(facets) => facets.run(database),
+        Command::Report(report) => report.run(database),
+        Command::Update(update) => update.run(database),
+        Command::Branch(branch) => branch.run(database),
         Command::Tables { at, output } => inspect::tables(database, &at, output),
         Command::Describe { table, at, output } => inspect::describe(database, &table, &at, output),
         Command::Delete(delete) => delete.run(database),

@@ -1,0 +1,124 @@
+//! Changes stored rows, as a load of what a query makes of them.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::BufWriter;
+
+use arrow::ipc::writer::StreamWriter;
+use cellcube_cube::{CubeError, TableSchema, column_name, quoted, suggestion, table_name};
+use cellcube_query::{Engine, Options, QueryError, Question};
+use cellcube_store::StoreError;
+use cellcube_vector::Element;
+use futures::executor::block_on_stream;
+
+use crate::error::invalid;
+use crate::load::{Load, Report};
+use crate::{Format, Input, LoadError, LoadOptions, Result, Signed};
+
+/// `set` has columns and their new values, and `condition` chooses the rows: both are SQL. It needs
+/// a thread of the runtime that may block.
+pub fn update(
+    engine: &Engine,
+    table: &str,
+    set: &[(String, String)],
+    condition: &str,
+    signed: Signed,
+) -> Result<Report> {
+    let (cube, table) = (engine.cube(), table_name(table)?);
+    let Signed { message, author, branch } = signed;
+    let stored = cube.snapshot_on(&Default::default(), None, branch.as_deref())?;
+    let schema = &stored.loaded_info(&table)?.schema;
+    let mut values = new_values(schema, set)?;
+    // A row whose key changes is another row, and the old one has to go.
+    let moves = schema.key.is_empty() || schema.key.iter().any(|id| values.contains_key(id));
+    let columns = schema.columns.iter().enumerate().map(|(id, column)| {
+        format!(
+            "{} AS \"{}\"",
+            values.remove(&id).unwrap_or_else(|| format!("\"{}\"", column.name)),
+            column.name
+        )
+    });
+    let columns = Vec::from_iter(columns).join(", ");
+    let sql = format!(
+        "SELECT {columns} FROM \"{table}\" WHERE {}",
+        one_expression("--where", condition)?
+    );
+
+    let answer = engine
+        .start(Question::Sql(sql), &Options { branch: branch.clone(), ..Options::default() })?;
+    let folder = cube.store().folder();
+    let spool: File =
+        tempfile::tempfile_in(folder).map_err(StoreError::io(folder)).map_err(CubeError::from)?;
+    let (mut writer, mut rows) =
+        (StreamWriter::try_new(BufWriter::new(&spool), &answer.schema)?, 0);
+    for batch in block_on_stream(answer.batches) {
+        let batch = batch?;
+        rows += batch.num_rows();
+        writer.write(&batch)?;
+    }
+    writer.finish().and_then(|()| writer.flush())?;
+    drop(writer);
+    if rows == 0 {
+        return Err(invalid!(
+            "no row of `{table}` meets {}; nothing was changed",
+            quoted(condition)
+        ));
+    }
+    let options = LoadOptions {
+        message,
+        author,
+        replace: moves.then(|| condition.to_owned()),
+        ..LoadOptions::default()
+    };
+    let load = Load {
+        engine,
+        target: cube.target(&table, branch.as_deref())?,
+        table,
+        options: &options,
+        rewrites: Some(cube.version(Some(&answer.about.version))?),
+    };
+    load.commit(vec![Input::of_spool("the new rows", spool, Some(Format::Arrow))?], &|_, _, _| ())
+}
+
+fn new_values(schema: &TableSchema, set: &[(String, String)]) -> Result<HashMap<usize, String>> {
+    let mut values = HashMap::new();
+    for (typed, value) in set {
+        let id = schema.position(&column_name(typed)).ok_or_else(|| {
+            let hint = suggestion(typed.trim(), schema.columns.iter().map(|column| &*column.name));
+            invalid!("--set: `{}` has no column {}; {hint}", schema.name, quoted(typed.trim()))
+        })?;
+        let has_vectors = schema.columns.iter().any(|column| column.kind.element().is_some());
+        if has_vectors && schema.slicers.contains(&id) {
+            return Err(invalid!(
+                "`{}` is a slicer, and vectors cannot move to another slice, whose scenarios are \
+                 others; load them there, and delete them here",
+                schema.columns[id].name
+            ));
+        }
+        // Arithmetic gives f64, which a load would not round.
+        let value = match (one_expression("--set", value)?, schema.columns[id].kind.element()) {
+            (value, Some(Element::F32)) => format!("CAST({value} AS real[])"),
+            (value, _) => value,
+        };
+        if values.insert(id, value).is_some() {
+            return Err(invalid!("--set names {} twice; give it one value", quoted(typed.trim())));
+        }
+    }
+    if values.is_empty() {
+        Err(invalid!("say what is to change, as in --set \"quantity = 2 * quantity\""))
+    } else {
+        Ok(values)
+    }
+}
+
+/// Read alone and written out again, so that it cannot reach into the query around it.
+fn one_expression(flag: &str, text: &str) -> Result<String> {
+    let parts = Engine::parts_of_condition(text).map_err(|error| invalid!("{flag}: {error}"))?;
+    Ok(format!("({})", parts.join(") AND (")))
+}
+
+impl From<QueryError> for LoadError {
+    fn from(error: QueryError) -> Self {
+        Self::Cube(CubeError::Expression(Box::new(error)))
+    }
+}
