@@ -51,6 +51,10 @@ def apply(binary: Path, store: Path, model: str) -> None:
     _run(binary, "apply", file, "--store", store)
 
 
+def begin_branch(binary: Path, store: Path, name: str) -> None:
+    _run(binary, "branch", name, "--store", store)
+
+
 def sql(binary: Path, store: Path, query: str) -> tuple[float, Rows]:
     """Answers with no server, and returns the milliseconds taken and the answer."""
     start = time.perf_counter()

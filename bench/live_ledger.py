@@ -33,36 +33,41 @@ class Ledger:
         self._columns = risk.read_attributes(path)
         self.desks: NDArray[np.str_] = self._columns["desk"]
         self.trade_ids: NDArray[np.int64] = self._columns["trade_id"]
-        self._pnl = risk.read_matrix(path, len(self.desks))
+        self.pnl = risk.read_matrix(path, len(self.desks))
         self._members, self._codes, self._sums = {}, {}, {}
         for query in QUERIES:
             members, codes = np.unique(self._columns[risk.GROUP_KEYS[query]], return_inverse=True)
             self._members[query], self._codes[query] = members.tolist(), codes
-            sums = [self._pnl[codes == code].sum(axis=0) for code in range(len(members))]
+            sums = [self.pnl[codes == code].sum(axis=0) for code in range(len(members))]
             self._sums[query] = np.array(sums)
 
     def expected(self, query: Query, quantile: float = risk.QUANTILE) -> Expected:
         var = np.quantile(self._sums[query], quantile, axis=1)
         return Expected(list(zip(self._members[query], var.tolist(), strict=True)))
 
+    def total(self, query: Query, position: int) -> Vector:
+        """Returns the sum of the group that a trade is in."""
+        total: Vector = self._sums[query][self._codes[query][position]]
+        return total
+
     def expected_among(self, query: Query, kept: NDArray[np.bool_]) -> Expected:
         """Returns the answer of a table that holds only some of the trades."""
         rows = []
         for code, member in enumerate(self._members[query]):
             if (among := kept & (self._codes[query] == code)).any():
-                var = np.quantile(self._pnl[among].sum(axis=0), risk.QUANTILE)
+                var = np.quantile(self.pnl[among].sum(axis=0), risk.QUANTILE)
                 rows.append((member, float(var)))
         return Expected(rows)
 
     def apply(self, correction: Correction) -> None:
-        change = correction.vector - self._pnl[correction.position]
-        self._pnl[correction.position] = correction.vector
+        change = correction.vector - self.pnl[correction.position]
+        self.pnl[correction.position] = correction.vector
         for query in QUERIES:
             self._sums[query][self._codes[query][correction.position]] += change
 
     def new_vector(self) -> Vector:
         """Returns a vector that is like the trades', but equal to none of them."""
-        vector: Vector = self._pnl[self.rng.integers(len(self._pnl))] * self.rng.uniform(0.5, 1.5)
+        vector: Vector = self.pnl[self.rng.integers(len(self.pnl))] * self.rng.uniform(0.5, 1.5)
         return vector
 
     def new_correction(self, desk: str | None = None) -> Correction:

@@ -54,10 +54,10 @@ class Trades:
     def close(self) -> None:
         self.server.close()
 
-    def build_rollups(self) -> float:
+    def build_rollups(self, model: str = MODEL) -> float:
         """Applies the model, and returns the milliseconds until its rollups were ready."""
         start = time.monotonic()
-        cellcube.apply(self._binary, self.store, MODEL)
+        cellcube.apply(self._binary, self.store, model)
         while [rollup.state for rollup in self.rollups()] != ["ready"] * len(QUERIES):
             if time.monotonic() > start + BUILD_PATIENCE_SECS:
                 raise BenchmarkError(f"after {BUILD_PATIENCE_SECS} s, {self.rollups()} is unready")

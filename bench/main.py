@@ -56,6 +56,11 @@ def _run(options: Options) -> str:
 
         return gateway_report.render(gateway_benchmark.run(options), options)
 
+    if options.workload == "desk":
+        import desk_benchmark
+
+        return desk_benchmark.render(desk_benchmark.run(options), options)
+
     import risk_benchmark
     import risk_report
 
@@ -148,7 +153,7 @@ def _parser(release: Path) -> argparse.ArgumentParser:
     add("--restarts", type=_positive, default=5, help="of the server; default: %(default)s")
 
     parser.add_argument_group("the memory workload", "takes --trades, --load-rounds and --restarts")
-    parser.add_argument_group("the gateway workload", "takes --trades")
+    parser.add_argument_group("the gateway and desk workloads", "take --trades")
     return parser
 
 

@@ -11,6 +11,7 @@ PARTS = {
     "live": ("rollups", "scale", "partials", "shop"),
     "memory": ("replace", "compaction", "dates", "restart", "placing"),
     "gateway": ("cached", "mix"),
+    "desk": (),
 }
 
 
