@@ -21,7 +21,9 @@ use crate::{Answer, Cube, Database, Error, LoadReport};
 /// let doubled = database.begin_branch("doubled", "now")?;
 /// doubled.update("trades", &[("lots", "2 * lots")], "trade = 'A'", None)?;
 ///
-/// let number = |mut answer: Answer| answer.next().unwrap().unwrap()[0].as_primitive::<Int64Type>().value(0);
+/// let number = |mut answer: Answer| {
+///     answer.next().unwrap().unwrap().column(0).as_primitive::<Int64Type>().value(0)
+/// };
 /// assert_eq!(number(doubled.sql("SELECT sum(lots) FROM trades")?), 45);
 /// assert_eq!(number(database.sql("SELECT sum(lots) FROM trades")?), 25);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
