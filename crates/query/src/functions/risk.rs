@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int64Array, StringArray};
 use cellcube_vector::{
-    Attribution, Location, Probability, Quantile, QuantileMethod, Selector, Shortfall, Vector,
-    VectorError, conventions, without,
+    Attribution, Element, Location, Probability, Quantile, QuantileMethod, Selector, Shortfall,
+    Vector, VectorError, conventions, without,
 };
 use datafusion::logical_expr::ScalarUDF;
+use parking_lot::Mutex;
 
 use super::rowwise::{Given, Kind, Outcome, own};
 
@@ -104,28 +105,53 @@ fn of_members<T>(
     })
 }
 
+/// The weights that one function last found, and what from. A scan calls it for every hundred rows or so.
+type LastWeights = Mutex<Option<Arc<Weights>>>;
+
+struct Weights {
+    parent: (Element, Vec<u8>),
+    settings: Vec<ArrayRef>,
+    attribution: Attribution,
+}
+
 fn shares(
     given: &Given<'_>,
+    last: &LastWeights,
     of_parent: impl Fn(Vector<'_>, usize, &mut Selector) -> Outcome<Attribution>,
 ) -> Outcome<ArrayRef> {
     let is_one = given.are_constant(1) && (2..given.count()).all(|place| given.has(place, 0));
     let Some(parent) = is_one.then(|| given.vector(1, 0)).flatten() else {
         return of_members(given, of_parent, |weights, member, _| weights.share(member));
     };
+    let kept = last.lock().clone().filter(|kept| {
+        (kept.parent.0, &kept.parent.1[..]) == (parent.element(), parent.bytes())
+            && kept.settings.iter().eq(given.arrays(2))
+    });
+    let weights = match kept {
+        Some(kept) => kept,
+        None => {
+            let found = Arc::new(Weights {
+                parent: (parent.element(), parent.bytes().to_vec()),
+                settings: given.arrays(2).cloned().collect(),
+                attribution: of_parent(parent, 0, &mut Selector::default())?,
+            });
+            last.lock().insert(found).clone()
+        }
+    };
     let members = Vec::from_iter(given.rows().map(|row| given.vector(0, row)));
-    Ok(Arc::new(Float64Array::from(
-        of_parent(parent, 0, &mut Selector::default())?.shares(&members)?,
-    )))
+    Ok(Arc::new(Float64Array::from(weights.attribution.shares(&members)?)))
 }
 
 fn var_contribution(given: &Given<'_>) -> Outcome<ArrayRef> {
-    shares(given, |parent, row, selector| {
+    static LAST: LastWeights = Mutex::new(None);
+    shares(given, &LAST, |parent, row, selector| {
         Ok(Attribution::of_quantile(quantile(given, 3, row)?, parent, selector))
     })
 }
 
 fn es_contribution(given: &Given<'_>) -> Outcome<ArrayRef> {
-    shares(given, |parent, row, selector| {
+    static LAST: LastWeights = Mutex::new(None);
+    shares(given, &LAST, |parent, row, selector| {
         let rule = (given.count() > 3).then(|| given.text(3, row).parse()).transpose()?;
         let shortfall = Shortfall {
             tail: Probability::tail(given.number(2, row))?,
@@ -136,7 +162,8 @@ fn es_contribution(given: &Given<'_>) -> Outcome<ArrayRef> {
 }
 
 fn component_var(given: &Given<'_>) -> Outcome<ArrayRef> {
-    shares(given, |parent, row, selector| match given.count_at(3, row) {
+    static LAST: LastWeights = Mutex::new(None);
+    shares(given, &LAST, |parent, row, selector| match given.count_at(3, row) {
         count if (1..=parent.len()).contains(&count) => {
             Ok(Attribution::of_fit(quantile(given, 4, row)?, count, parent, selector))
         }

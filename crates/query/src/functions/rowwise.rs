@@ -92,6 +92,10 @@ impl Given<'_> {
         self.arguments.each[from..].iter().all(|argument| argument.constant)
     }
 
+    pub fn arrays(&self, from: usize) -> impl Iterator<Item = &ArrayRef> {
+        self.arguments.each[from..].iter().map(|argument| &argument.array)
+    }
+
     /// `None` if it is null or empty.
     #[inline]
     pub fn vector(&self, place: usize, row: usize) -> Option<Vector<'_>> {
