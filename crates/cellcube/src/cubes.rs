@@ -102,8 +102,12 @@ impl<'a> Cube<'a> {
         reading: &LoadOptions,
         query: &CubeQuery,
     ) -> Result<Answer<'a>, Error> {
-        let (input, reading, query) =
-            (Input::of_path(file.as_ref())?, reading.clone(), query.clone());
+        let inputs =
+            Input::find(&[file.as_ref().to_owned()], self.database.cube().store().folder())?;
+        let Ok([input]) = <[Input; 1]>::try_from(inputs) else {
+            return Err(Error::Invalid("a pre-trade check takes one file; name that".to_owned()));
+        };
+        let (reading, query) = (reading.clone(), query.clone());
         let (name, options) = (self.name.clone(), self.options.clone());
         let answer = self.database.plan(move |engine| {
             cellcube_ingest::pretrade(engine, &name, (input, &reading), &query, &options)

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cellcube_cube::{Cube, MAIN, table_name};
-use cellcube_ingest::{Connectors, Deletion, Input, LoadOptions, Progress, Report, Signed};
+use cellcube_ingest::{
+    Connectors, Deletion, Input, LoadOptions, Preview, Progress, Report, Signed,
+};
 use cellcube_query::{Engine, Functions, Options, Question};
 use cellcube_store::{Counts, Store};
 use tokio::runtime::{Handle, Runtime};
@@ -35,14 +37,18 @@ pub struct LoadReport {
     pub unchanged: u64,
     /// Stored rows that it took away.
     pub removed: u64,
+    /// Bad rows that it left out, and wrote to [`LoadOptions::rejects`].
+    pub rejected: u64,
     /// Warnings, none of which stopped the load.
     pub notes: Vec<String>,
+    /// Of a dry run, whose counts say what would change.
+    pub preview: Option<Preview>,
 }
 
 impl LoadReport {
-    pub(crate) fn new(Report { table, version, counts, notes }: Report) -> Self {
-        let Counts { added, changed, unchanged, removed } = counts;
-        Self { table, version, added, changed, unchanged, removed, notes }
+    pub(crate) fn new(Report { table, version, counts, notes, preview }: Report) -> Self {
+        let Counts { added, changed, unchanged, removed, rejected } = counts;
+        Self { table, version, added, changed, unchanged, removed, rejected, notes, preview }
     }
 }
 
@@ -111,7 +117,7 @@ impl Database {
         options: &LoadOptions,
         progress: Progress<'_>,
     ) -> Result<LoadReport, Error> {
-        let inputs = files.iter().map(|path| Input::of_path(path)).collect::<Result<_, _>>()?;
+        let inputs = Input::find(files, self.cube().store().folder())?;
         Ok(LoadReport::new(cellcube_ingest::load(&self.engine, table, inputs, options, progress)?))
     }
 

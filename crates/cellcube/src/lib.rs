@@ -42,7 +42,9 @@ pub use cellcube_cube::puts::PutResult;
 pub use cellcube_cube::{
     Comparison, Found, IndexEntry, IndexStatus, Lookup, ParkedCell, TriggerStatus,
 };
-pub use cellcube_ingest::{DateOrder, DecimalMark, Deletion, LoadOptions, Missing};
+pub use cellcube_ingest::{
+    DateOrder, DecimalMark, Deletion, LoadOptions, Missing, Preview, PreviewColumn,
+};
 pub use cellcube_query::{
     CubeInfo, CubeItem, CubePath, CubeQuery, Functions, Report, VectorAggregate,
 };

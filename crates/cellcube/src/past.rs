@@ -67,7 +67,13 @@ impl Database {
         );
         notes.extend((!undone).then(|| "there was nothing to undo".to_owned()));
         let (version, counts) = (receipt.version.to_string(), receipt.counts);
-        Ok(LoadReport::new(cellcube_ingest::Report { table, version, counts, notes }))
+        Ok(LoadReport::new(cellcube_ingest::Report {
+            preview: None,
+            table,
+            version,
+            counts,
+            notes,
+        }))
     }
 }
 

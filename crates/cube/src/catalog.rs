@@ -1,5 +1,5 @@
-//! Which tables exist and what has been committed to them, the model, the tags, the branches and the
-//! tokens, replayed from the log.
+//! Which tables exist and what has been committed to them, the model, the tags, the branches, the
+//! tokens and the progress of feeds and jobs, replayed from the log.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use crate::branch::Branch;
 use crate::codec::decode_keys;
 use crate::home::Home;
 use crate::model::{Declared, Model};
+use crate::progress::Progress;
 use crate::schema::TableSchema;
 use crate::snapshot::{Mark, Snapshot};
 use crate::table::Misfit;
@@ -120,6 +121,8 @@ pub(crate) struct Catalog {
     tokens: Arc<Tokens>,
     /// The version at which a model first named each trigger.
     pub trigger_starts: HashMap<String, Version>,
+    #[serde(default)]
+    pub progress: HashMap<String, Arc<Progress>>,
     last_commit: AddedId,
     /// How often each name has been dropped, by the row key of its `$table` cells.
     drops: HashMap<RowKey, u32>,
@@ -233,8 +236,12 @@ impl Catalog {
         Some(wanted.map(|(_, change)| change.clone()).collect())
     }
 
-    fn apply(&mut self, LogEntry { commit, catalog }: LogEntry) -> Result<()> {
+    fn apply(&mut self, LogEntry { mut commit, catalog }: LogEntry) -> Result<()> {
         catalog.into_iter().try_for_each(|cell| self.apply_cell(cell, &commit))?;
+        if let Some(advance) = commit.advance.take() {
+            let progress = self.progress.entry(advance.task.clone()).or_default();
+            Arc::make_mut(progress).apply(advance, &commit);
+        }
         let number = commit.version.commit_number();
         for change in commit.tables {
             let table = by_id(Arc::make_mut(&mut self.tables), change.table)?;
@@ -280,6 +287,10 @@ impl Catalog {
                 declare_tables(tables, &self.model, commit);
                 for name in self.model.triggers.keys() {
                     self.trigger_starts.entry(name.clone()).or_insert(commit.version.clone());
+                }
+                for task in self.model.tasks() {
+                    let new = || Progress { named: commit.time, ..Progress::default() }.into();
+                    self.progress.entry(task).or_insert_with(new);
                 }
             }
             BRANCH_COLUMN => {
@@ -352,6 +363,6 @@ pub(crate) fn encode<T: Serialize>(value: &T) -> Vec<u8> {
     rmp_serde::to_vec_named(value).expect("catalog cells are plain data")
 }
 
-fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     rmp_serde::from_slice(body).map_err(|error| CubeError::damaged("the catalog", error))
 }

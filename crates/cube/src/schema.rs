@@ -62,13 +62,15 @@ impl TableSchema {
         columns.iter().all(|column| self.slicers.contains(column))
     }
 
-    /// A schema that holds the rows of both, if all that parts them is widening.
+    /// A schema that holds the rows of both, if all that parts them is widening, and columns that one
+    /// has gained.
     pub(crate) fn merged(&self, other: &Self) -> Option<Self> {
         let outline = |schema: &Self| (schema.key.clone(), schema.slicers.clone());
-        if outline(self) != outline(other) || self.columns.len() != other.columns.len() {
+        if outline(self) != outline(other) {
             return None;
         }
         let mut merged = self.clone();
+        merged.columns.extend(other.columns.iter().skip(self.columns.len()).cloned());
         for (id, (column, other)) in merged.columns.iter_mut().zip(&other.columns).enumerate() {
             column.exceeds_f64 |= other.exceeds_f64;
             if column.kind != other.kind && column.kind.is_number() && other.kind.is_number() {

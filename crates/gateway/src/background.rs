@@ -1,10 +1,11 @@
 //! What a server does between requests: it keeps tables, rollups and indexes current, keeps memory
-//! in hand, writes checkpoints, watches limits, and sends webhooks.
+//! in hand, writes checkpoints, watches limits, sends webhooks, and runs feeds and jobs.
 //!
 //! No answer relies on this, since a request looks at the log itself. Each job has its own thread,
 //! so that a large load or a slow webhook holds up no other.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +13,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use cellcube_cube::{Cube, Due};
+use cellcube_ingest::{Task, attend};
 use cellcube_query::{Engine, STACK_BYTES};
 use cellcube_store::Version;
 use tokio::runtime::Handle;
@@ -34,6 +36,7 @@ const ROLLUPS_INTERVAL: Duration = Duration::from_millis(200);
 const INDEXES_INTERVAL: Duration = Duration::from_millis(100);
 const LIMITS_INTERVAL: Duration = Duration::from_millis(50);
 const WEBHOOKS_INTERVAL: Duration = Duration::from_millis(100);
+const TASKS_INTERVAL: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Signals {
@@ -135,10 +138,31 @@ pub(crate) fn start(
         }
         Ok(WEBHOOKS_INTERVAL)
     });
+    running.attend_tasks(engine);
     (running, Signals { unready, is_warm, written })
 }
 
 impl Running {
+    fn attend_tasks(&self, engine: &Arc<Engine>) {
+        let (own, stopped, runtime) = (engine.clone(), self.0.clone(), Handle::current());
+        let mut threads: HashMap<Task, JoinHandle<()>> = HashMap::new();
+        self.repeat(engine.cube(), "starting feeds and jobs", move |cube| {
+            threads.retain(|_, thread| !thread.is_finished());
+            for task in Task::all(&*cube.model()?) {
+                if let Entry::Vacant(place) = threads.entry(task.clone()) {
+                    let (engine, stopped, runtime) =
+                        (own.clone(), stopped.clone(), runtime.clone());
+                    let thread = thread::Builder::new().name(task.key()).stack_size(STACK_BYTES);
+                    place.insert(thread.spawn(move || {
+                        let _inside = runtime.enter();
+                        attend(&engine, &task, &stopped);
+                    })?);
+                }
+            }
+            Ok(TASKS_INTERVAL)
+        });
+    }
+
     fn keep_memory(
         &self,
         engine: &Arc<Engine>,

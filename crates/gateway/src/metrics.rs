@@ -1,8 +1,10 @@
 //! `/metrics`, for Prometheus.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cellcube_cube::Snapshot;
+use cellcube_ingest::{Kind, State, Status};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -17,12 +19,12 @@ const BUCKETS_SECS: [f64; 12] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0];
 
 type Route = [(&'static str, &'static str); 1];
-type Status = [(&'static str, u16); 1];
+type Code = [(&'static str, u16); 1];
 /// A value of the one label, or none, and a figure.
 type Readings = Vec<(Option<String>, u64)>;
 
 pub(crate) struct Metrics {
-    requests: Family<(Route, Status), Counter>,
+    requests: Family<(Route, Code), Counter>,
     seconds: Family<Route, Histogram>,
 }
 
@@ -43,7 +45,7 @@ impl Metrics {
     }
 }
 
-pub(crate) fn render(service: &Service, store: &Snapshot) -> String {
+pub(crate) fn render(service: &Service, store: &Snapshot, tasks: &[Status]) -> String {
     let (mut all, engine) = (Registry::with_prefix("cellcube"), &service.engine);
     all.register(
         "requests",
@@ -124,8 +126,57 @@ pub(crate) fn render(service: &Service, store: &Snapshot) -> String {
         });
         all.register(name, help, family);
     }
+    [Kind::Feed, Kind::Job].into_iter().for_each(|kind| register_tasks(&mut all, kind, tasks));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &all).expect("a string takes any text");
     // The library writes braces around no labels.
     text.replace("{} ", " ")
+}
+
+fn register_tasks(all: &mut Registry, kind: Kind, tasks: &[Status]) {
+    type Reading = (Option<(&'static str, String)>, f64);
+    let word = kind.word();
+    let mut gauge = |name: &str, help: &str, of: &dyn Fn(&Status) -> Vec<Reading>| {
+        let family = Family::<_, Gauge<f64, AtomicU64>>::default();
+        for status in tasks.iter().filter(|status| status.task.kind == kind) {
+            for (label, figure) in of(status) {
+                let labels =
+                    Vec::from_iter([(word, status.task.name.clone())].into_iter().chain(label));
+                family.get_or_create(&labels).set(figure);
+            }
+        }
+        all.register(format!("{word}_{name}"), help, family);
+    };
+    let plain = |figure: Option<f64>| Vec::from_iter(figure.map(|figure| (None, figure)));
+    let seconds = |micros: i64| micros as f64 / 1e6;
+    gauge("state", "1 for the state that it is in", &|own| {
+        State::ALL
+            .map(|state| (Some(("state", state.word().to_owned())), f64::from(state == own.state)))
+            .to_vec()
+    });
+    gauge("lag_seconds", "How long its oldest work has been due", &|own| {
+        plain(own.lag.map(|lag| lag.as_secs_f64()))
+    });
+    gauge("behind", "What it has still to take", &|own| {
+        vec![(Some(("unit", own.unit.to_owned())), own.behind as f64)]
+    });
+    gauge("loaded_timestamp_seconds", "When it last wrote to its table", &|own| {
+        plain(own.loaded.map(seconds))
+    });
+    gauge("error_timestamp_seconds", "When it last failed, and why", &|own| {
+        // The library escapes nothing in a label.
+        let label = |text: &str| {
+            text.replace(|sign: char| sign.is_control() || sign == '\\', " ").replace('"', "'")
+        };
+        Vec::from_iter(
+            own.last_error
+                .iter()
+                .map(|(time, text)| (Some(("error", label(text))), seconds(*time))),
+        )
+    });
+    if kind == Kind::Feed {
+        gauge("parked", "The messages and rows that it has parked", &|own| {
+            plain(Some(own.parked as f64))
+        });
+    }
 }

@@ -20,7 +20,8 @@ use cellcube_cube::{ColumnType, quoted};
 use cellcube_vector::Element;
 
 use crate::Result;
-use crate::error::Misfit;
+use crate::error::{Misfit, SETTLE};
+use crate::source::trimmed;
 use crate::text::{Style, Unread, boolean, decimal_units, moment, plain_number, whole_number};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
@@ -202,7 +203,7 @@ fn each<'a, T>(
     read: impl Fn(&'a str) -> Result<T, Unread>,
 ) -> impl Iterator<Item = Result<Option<T>, Misfit>> {
     texts.iter().enumerate().map(move |(row, text)| {
-        let text = text.map(str::trim).filter(|text| !text.is_empty());
+        let text = text.map(trimmed).filter(|text| !text.is_empty());
         text.map(&read).transpose().map_err(|why| misfit(texts, row, kind, why))
     })
 }
@@ -220,7 +221,11 @@ pub(crate) fn shown(array: &dyn Array, row: usize) -> String {
     quoted(&array_value_to_string(array, row).unwrap_or_default())
 }
 
-pub(crate) const AMBIGUOUS_NUMBER: &str = "could have a decimal mark or a thousands separator; settle it with --decimal point or --decimal comma";
+pub(crate) fn ambiguous_number(value: &str) -> String {
+    format!(
+        "{value} could have a decimal mark or a thousands separator{SETTLE}decimal point or --decimal comma"
+    )
+}
 
 fn misfit(array: &dyn Array, row: usize, kind: ColumnType, why: Unread) -> Misfit {
     let expected = match kind {
@@ -241,10 +246,9 @@ fn misfit(array: &dyn Array, row: usize, kind: ColumnType, why: Unread) -> Misfi
     let problem = match why {
         Unread::Foreign => format!("{value} is not {expected}; {remedy}"),
         Unread::Inexact => format!("{value} does not fit the type {kind} exactly; {remedy}"),
-        Unread::Ambiguous if kind.arrow().is_numeric() => format!("{value} {AMBIGUOUS_NUMBER}"),
+        Unread::Ambiguous if kind.arrow().is_numeric() => ambiguous_number(&value),
         Unread::Ambiguous => format!(
-            "{value} could have the day or the month first; \
-             settle it with --date-order dmy or --date-order mdy"
+            "{value} could have the day or the month first{SETTLE}date-order dmy or --date-order mdy"
         ),
     };
     Misfit { row, problem }

@@ -53,6 +53,7 @@ pub fn delete(
         version: receipt.version.to_string(),
         counts: receipt.counts,
         notes: Vec::new(),
+        preview: None,
     })
 }
 

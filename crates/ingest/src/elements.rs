@@ -14,9 +14,10 @@ use arrow::datatypes::{
 };
 use cellcube_cube::vectors::{as_vector, element_type, list_type};
 use cellcube_vector::{Element, MAX_LENGTH};
+use fast_float2::FastFloat;
 
 use crate::Result;
-use crate::convert::{AMBIGUOUS_NUMBER, cast_exactly, shown};
+use crate::convert::{ambiguous_number, cast_exactly, shown};
 use crate::error::Misfit;
 use crate::options::{DecimalMark, Missing};
 use crate::text::{Style, Unread, is_missing_word, plain_number, split_vector, whole_number};
@@ -94,6 +95,15 @@ impl Elements {
 
     /// A column with a whole vector in each field.
     pub fn read_vectors(self, array: &ArrayRef, style: Style) -> Result<ArrayRef, Misfit> {
+        let texts = array.as_string_opt().filter(|_| style.mark == Some(DecimalMark::Point));
+        let quickly = texts.and_then(|texts| match self.element {
+            Element::F64 => plain_vectors::<Float64Type>(texts, f64::is_finite),
+            Element::F32 => plain_vectors::<Float32Type>(texts, f32::is_finite),
+            Element::I64 | Element::I32 => None,
+        });
+        if let Some(vectors) = quickly {
+            return Ok(vectors);
+        }
         let lists = match (array.as_string_opt(), array.as_list_opt::<i32>()) {
             (Some(texts), _) => split(texts, style)?,
             (_, Some(lists)) => compacted(lists)?,
@@ -151,7 +161,7 @@ impl Elements {
                 "{value} is not a number, or not spelled like the others; \
                  correct it, or if the column holds no scenarios, --ignore it or give it another --type"
             ),
-            Unread::Ambiguous => format!("{value} {AMBIGUOUS_NUMBER}"),
+            Unread::Ambiguous => ambiguous_number(&value),
             Unread::Inexact => format!(
                 "{value} does not fit the type {element} exactly; \
                  correct it, or name a new table's type with --vector, as in pnl:f64"
@@ -167,6 +177,43 @@ pub(crate) fn missing(written: &dyn Array, row: usize) -> String {
         "``" => format!("the value is missing; {MISSING_REMEDY}"),
         value => format!("{value} is not a finite number; {MISSING_REMEDY}"),
     }
+}
+
+/// Vectors as programs write them, in one pass over their text. `None` if any is written otherwise,
+/// or is at fault: then the general way reads them all.
+fn plain_vectors<T: ArrowPrimitiveType<Native: FastFloat>>(
+    texts: &StringArray,
+    is_finite: impl Fn(T::Native) -> bool,
+) -> Option<ArrayRef> {
+    let (mut values, mut lengths) = (Vec::new(), Vec::with_capacity(texts.len()));
+    for text in texts {
+        let before = values.len();
+        if let Some(text) = text {
+            let (mut rest, separators): (_, &[u8]) = match text.as_bytes() {
+                [b'[', inner @ .., b']'] | [b'{', inner @ .., b'}'] => (inner, b";|,"),
+                bare => (bare, b";|"),
+            };
+            let mut separator = None;
+            loop {
+                let (value, length) = fast_float2::parse_partial(rest).ok()?;
+                values.push(is_finite(value).then_some(value)?);
+                let Some((&next, after)) = rest[length..].split_first() else { break };
+                if separator != Some(next) {
+                    (separator.is_none() && separators.contains(&next)).then_some(())?;
+                    separator = Some(next);
+                }
+                rest = after.strip_prefix(b" ").unwrap_or(after);
+            }
+        }
+        lengths.push(Some(values.len() - before).filter(|&length| length <= MAX_LENGTH)?);
+        if before == 0 {
+            values.reserve((values.len() * texts.len()).min(texts.value_data().len() / 2));
+        }
+    }
+    let field = Field::new_list_field(T::DATA_TYPE, true).into();
+    let values = Arc::new(PrimitiveArray::<T>::new(values.into(), None));
+    let offsets = OffsetBuffer::from_lengths(lengths);
+    Some(Arc::new(ListArray::new(field, offsets, values, texts.nulls().cloned())))
 }
 
 fn split(texts: &StringArray, style: Style) -> Result<ListArray, Misfit> {

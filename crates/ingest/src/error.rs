@@ -1,7 +1,10 @@
 //! Why a load failed. Whatever the reason, the table is as it was.
 
+use std::path::Path;
+
 use arrow::error::ArrowError;
 use cellcube_cube::CubeError;
+use cellcube_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -20,9 +23,19 @@ impl From<ArrowError> for LoadError {
     }
 }
 
+impl From<StoreError> for LoadError {
+    fn from(error: StoreError) -> Self {
+        Self::Cube(error.into())
+    }
+}
+
 impl LoadError {
     pub(crate) fn reading(file: &str) -> impl Fn(std::io::Error) -> Self {
         move |cause| Self::Read { file: file.to_owned(), cause }
+    }
+
+    pub(crate) fn spooling(file: &str, folder: &Path) -> impl Fn(std::io::Error) -> Self {
+        move |cause| Self::Read { file: format!("{file} into {}", folder.display()), cause }
     }
 }
 
@@ -31,6 +44,15 @@ impl LoadError {
 pub(crate) struct Misfit {
     pub row: usize,
     pub problem: String,
+}
+
+/// How the problem of a value with two readings goes on.
+pub(crate) const SETTLE: &str = "; settle it with --";
+
+impl Misfit {
+    pub fn is_ambiguous(&self) -> bool {
+        self.problem.contains(SETTLE)
+    }
 }
 
 impl From<ArrowError> for Misfit {

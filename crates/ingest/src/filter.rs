@@ -119,9 +119,9 @@ impl Condition {
         self.expr.columns()
     }
 
-    pub fn apply(&self, file: &File, chunk: Chunk) -> Result<Chunk> {
+    pub fn apply(&self, file: &File, chunk: &Chunk) -> Result<Chunk> {
         let input = |(&at, &(kind, style)): (&usize, &(ColumnType, Style))| {
-            file.read(&chunk, at, |array, _| match kind.element() {
+            file.read(chunk, at, |array, _| match kind.element() {
                 // Even a NaN, so that the condition can leave it out.
                 _ if *array.data_type() == kind.arrow() => Ok(array.clone()),
                 Some(element) => Elements { element, asked_for: true, missing: Missing::Error }

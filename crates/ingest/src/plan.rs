@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, NullArray, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, NullArray, StringArray, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use cellcube_cube::write::Target;
-use cellcube_cube::{Column, ColumnType, Labels, TableSchema, column_name, quoted, suggestion};
+use cellcube_cube::{Column, ColumnType, Labels, TableSchema, column_name, quoted};
 use cellcube_vector::Element;
 use rayon::prelude::*;
 
@@ -16,16 +16,21 @@ use crate::elements::Elements;
 use crate::error::invalid;
 use crate::layout::{Feed, Output, header_error, read_wide, unknown_column};
 use crate::options::Missing;
+use crate::outline::outline;
 use crate::source::Chunk;
 use crate::survey::File;
-use crate::text::Evidence;
+use crate::text::{Evidence, is_code};
 use crate::{LoadError, LoadOptions, Result};
+
+const LOSES_ZERO: &str = "has a leading zero, which a column of int would lose";
 
 pub(crate) struct Plan {
     pub schema: TableSchema,
     pub notes: Vec<String>,
     asked: Asked,
     missing: Missing,
+    /// The ids of stored columns of whole numbers, in which a leading zero is an error.
+    without_codes: Vec<usize>,
     /// The type in which the labels of scenarios are read.
     label_kind: ColumnType,
 }
@@ -39,13 +44,21 @@ pub(crate) struct Asked {
 }
 
 impl Asked {
-    pub fn new(options: &LoadOptions, file: &File) -> Result<Self> {
+    pub fn new(options: &LoadOptions, files: &[File]) -> Result<Self> {
         let name = |flag, typed: &str| {
-            let known =
-                file.layout.outputs.iter().map(|output| &output.name).chain(&file.layout.names);
-            let found = known.clone().find(|name| **name == column_name(typed)).cloned();
-            found
-                .ok_or_else(|| unknown_column(&file.source, flag, typed, known.map(String::as_str)))
+            let known = |file: usize| {
+                let layout = &files[file].layout;
+                layout
+                    .outputs
+                    .iter()
+                    .map(|output| &*output.name)
+                    .chain(layout.names.iter().map(|own| &**own))
+            };
+            let name = column_name(typed);
+            let is_known = (0..files.len()).flat_map(known).any(|own| own == name);
+            is_known
+                .then_some(name)
+                .ok_or_else(|| unknown_column(&files[0].source, flag, typed, known(0)))
         };
         let mut asked = Self::default();
         for (column, kind) in &options.types {
@@ -79,29 +92,35 @@ impl Plan {
         options: &LoadOptions,
     ) -> Result<Self> {
         let stored = target.existing.as_ref().map(|table| &*table.schema);
-        let mut schema = stored.cloned().unwrap_or_else(|| outline(name, target, files));
-        files.iter().try_for_each(|file| check_columns(&schema, file, stored.is_some()))?;
-        set_key(&mut schema, &files[0], options, stored.is_some())?;
-        if stored.is_none() && files.iter().all(|file| file.rows == 0) {
+        let (mut schema, mut notes) = outline(name, target, files, options)?;
+        let is_typed = |file: &File| {
+            let is_known = |output: &Output| {
+                asked.kind(&output.name).is_some()
+                    || output
+                        .feed
+                        .columns()
+                        .iter()
+                        .all(|&at| file.source.columns[at].declared.is_some())
+            };
+            file.layout.outputs.iter().all(is_known)
+        };
+        if stored.is_none() && files.iter().all(|file| file.rows == 0) && !is_typed(&files[0]) {
             let left = if options.filter.is_some() { " that meet --where" } else { "" };
-            return Err(invalid!(
+            let first = files[0].source.rejects.as_ref().and_then(|rejects| rejects.first());
+            return Err(first.unwrap_or(invalid!(
                 "{} has no rows{left}, and a new table takes its types from rows",
                 files[0].source.place.file
-            ));
+            )));
         }
 
-        let mut notes = Vec::new();
+        let mut without_codes = Vec::new();
         for (id, column) in schema.columns.iter_mut().enumerate() {
-            let (found, evidence) = found_kind(files, |file| {
-                file.layout.output(&column.name).expect("checked").feed.clone()
-            })?;
+            let (found, evidence) =
+                found_kind(files, |file| file.layout.feed(&column.name).clone())?;
             let is_vector = asked.vectors.contains(&column.name)
-                || files[0]
-                    .layout
-                    .output(&column.name)
-                    .is_some_and(|output| output.feed.makes_vectors());
+                || files[0].layout.feed(&column.name).makes_vectors();
             let fixed = schema.key.contains(&id) || schema.slicers.contains(&id);
-            let stored = stored.map(|_| column.kind);
+            let stored = stored.filter(|own| id < own.columns.len()).map(|_| column.kind);
             column.kind = match (asked.kind(&column.name), stored, found) {
                 (
                     None | Some(ColumnType::Float),
@@ -133,11 +152,7 @@ impl Plan {
             };
             check_kind(column, is_vector, fixed)?;
             if stored.is_some() && asked.kind(&column.name).is_none() {
-                let remedy = format!(
-                    "allow that with --type {}=int, or drop the table and load it with the column as text",
-                    column.name
-                );
-                files.iter().try_for_each(|file| check_no_codes(column, file, &remedy))?;
+                without_codes.extend((column.kind == ColumnType::Int).then_some(id));
                 if (column.kind, found) == (ColumnType::Text, Some(ColumnType::Float)) {
                     let name = &column.name;
                     notes.push(format!("column `{name}` is text, so its numbers were stored as text; to sum them, drop the table and load it with --type {name}=float"));
@@ -169,15 +184,12 @@ impl Plan {
                  fractions; if it is an item, put a column of labels before it"
             ));
         }
-        Ok(Self { schema, notes, asked, missing: options.missing, label_kind })
+        Ok(Self { schema, notes, asked, missing: options.missing, without_codes, label_kind })
     }
 
     /// For each of the table's columns, where `file` has it.
     pub fn feeds<'a>(&'a self, file: &'a File) -> impl Iterator<Item = &'a Feed> {
-        self.schema
-            .columns
-            .iter()
-            .map(|column| &file.layout.output(&column.name).expect("checked").feed)
+        self.schema.columns.iter().map(|column| file.layout.feed(&column.name))
     }
 
     /// How to read the elements of the column of vectors with this id.
@@ -198,9 +210,13 @@ impl Plan {
                 file.read(chunk, at, |array, style| self.elements(id).read_vectors(array, style))
             }
             (&Feed::Column(at), kind) => {
+                if file.evidence[at].first_code.is_some() && self.without_codes.contains(&id) {
+                    check_chunk_for_codes(&self.schema.columns[id].name, file, chunk, at)?;
+                }
                 file.read(chunk, at, |array, style| convert(array, kind, style))
             }
             (Feed::Wide(columns), _) => read_wide(file, chunk, columns, self.elements(id)),
+            (Feed::Absent, kind) => Ok(new_null_array(&kind.arrow(), chunk.numbers.len())),
             _ => Ok(Arc::new(NullArray::new(chunk.numbers.len())) as ArrayRef),
         };
         let feeds: Vec<_> = self.feeds(file).collect();
@@ -241,108 +257,6 @@ impl Plan {
         };
         Ok(StringArray::from_iter_values(texts.as_string::<i32>().iter().flatten().map(label)))
     }
-}
-
-/// A new table's columns, before their types are known.
-fn outline(name: &str, target: &Target, files: &[File]) -> TableSchema {
-    let column = |output: &Output| Column {
-        name: output.name.clone(),
-        title: output.title.clone(),
-        kind: ColumnType::Text,
-        exceeds_f64: false,
-    };
-    let outputs = files[0].layout.outputs.iter().filter(|output| !is_margin(&files[0], output));
-    let columns = outputs.map(column).collect();
-    TableSchema {
-        id: target.id,
-        name: name.to_owned(),
-        version: 1,
-        columns,
-        key: vec![],
-        slicers: vec![],
-    }
-}
-
-/// A column with no title and no values, as a spreadsheet leaves beside a table.
-fn is_margin(file: &File, output: &Output) -> bool {
-    matches!(output.feed, Feed::Column(at) if file.source.columns[at].title.is_empty()
-        && file.source.columns[at].declared.is_none()
-        && file.evidence[at].values() == 0)
-}
-
-fn check_columns(schema: &TableSchema, file: &File, exists: bool) -> Result<()> {
-    let other =
-        if exists { format!("table `{}`", schema.name) } else { "the first file".to_owned() };
-    let lacking: Vec<_> = schema
-        .columns
-        .iter()
-        .map(|c| &*c.name)
-        .filter(|name| file.layout.output(name).is_none())
-        .collect();
-    let mut outputs = file.layout.outputs.iter().filter(|output| !is_margin(file, output));
-    let problem = match (
-        outputs.find(|output| schema.position(&output.name).is_none()),
-        &lacking[..],
-    ) {
-        (None, []) => return Ok(()),
-        (Some(extra), []) => {
-            format!("{other} has no column {}; leave it out with --ignore", quoted(&extra.title))
-        }
-        (Some(extra), _) => format!(
-            "{other} has no column {}; check the flags of the layout, --ignore it, or rename it: {}",
-            quoted(&extra.title),
-            suggestion(&extra.name, lacking)
-        ),
-        (None, [name, ..]) => format!(
-            "{other} has a column `{name}`, which this file lacks; add it, or give it a value with --set {name}=VALUE"
-        ),
-    };
-    Err(header_error(&file.source, problem))
-}
-
-/// Gives a new table its key and slicers, or checks the flags against those of one that exists.
-fn set_key(
-    schema: &mut TableSchema,
-    file: &File,
-    options: &LoadOptions,
-    exists: bool,
-) -> Result<()> {
-    let ids = |flag, typed: &[String]| -> Result<Vec<usize>> {
-        let mut ids = Vec::new();
-        for typed in typed {
-            let known = schema.columns.iter().map(|column| &*column.name);
-            let id = schema.position(&column_name(typed));
-            let id = id.ok_or_else(|| unknown_column(&file.source, flag, typed, known))?;
-            ids.extend((!ids.contains(&id)).then_some(id));
-        }
-        Ok(ids)
-    };
-    let (mut key, slicers) = (ids("--key", &options.key)?, ids("--slicer", &options.slicers)?);
-    if options.transpose && key.is_empty() && !exists {
-        key.extend(schema.position("name"));
-    }
-    if !key.is_empty() {
-        let all = if exists { &schema.slicers } else { &slicers };
-        key.extend(all.iter().filter(|id| !key.contains(id)).collect::<Vec<_>>());
-    }
-    if !exists {
-        (schema.key, schema.slicers) = (key, slicers);
-        return Ok(());
-    }
-    for (what, given, stored) in [("key", key, &schema.key), ("slicer", slicers, &schema.slicers)] {
-        let same = given.len() == stored.len() && given.iter().all(|id| stored.contains(id));
-        if !given.is_empty() && !same {
-            let has = match &stored[..] {
-                [] => format!("no {what}"),
-                ids => format!("the {what} {}", schema.names(ids).join(", ")),
-            };
-            let table = &schema.name;
-            return Err(invalid!(
-                "`{table}` was made with {has}; leave out --{what}, or drop the table and load it again"
-            ));
-        }
-    }
-    Ok(())
 }
 
 /// The type that the files show for one feed, and the evidence of those that hold it as text.
@@ -387,11 +301,21 @@ pub(crate) fn check_no_codes(column: &Column, file: &File, remedy: &str) -> Resu
         (column.kind, file.layout.output(&column.name))
         && let Some((line, code)) = &file.evidence[at].first_code
     {
-        let problem =
-            format!("{code} has a leading zero, which a column of int would lose; {remedy}");
-        return Err(file.source.error(*line, at, problem));
+        return Err(file.source.error(*line, at, format!("{code} {LOSES_ZERO}; {remedy}")));
     }
     Ok(())
+}
+
+fn check_chunk_for_codes(name: &str, file: &File, chunk: &Chunk, at: usize) -> Result<()> {
+    let texts = chunk.columns[at].as_string_opt::<i32>().into_iter().flatten().zip(&chunk.numbers);
+    let mut codes = texts.filter_map(|(text, &line)| Some((text?.trim(), line)));
+    codes.find(|(text, _)| is_code(text)).map_or(Ok(()), |(code, line)| {
+        let problem = format!(
+            "{} {LOSES_ZERO}; allow that with --type {name}=int, or drop the table and load it with the column as text",
+            quoted(code)
+        );
+        Err(file.source.error(line, at, problem))
+    })
 }
 
 fn check_kind(column: &Column, is_vector: bool, in_key: bool) -> Result<(), LoadError> {

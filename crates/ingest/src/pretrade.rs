@@ -7,7 +7,7 @@ use cellcube_cube::{Snapshot, column_name};
 use cellcube_query::{Answer, CubeQuery, Engine, Options, QueryError};
 
 use crate::error::invalid;
-use crate::load::{Load, check_flags};
+use crate::load::{Load, Origin, Written};
 use crate::survey::File;
 use crate::{Input, LoadError, LoadOptions, Result};
 
@@ -47,15 +47,21 @@ fn propose(
         ));
     }
     let (target, info) = (Target::of(before, table)?, before.info(table)?);
-    check_flags(std::slice::from_ref(&input), &options)?;
+    let folder = engine.cube().store().folder();
     let slicers = info.schema.names(&info.schema.slicers).into_iter().zip(info.slicer_values()?);
     for (name, dates) in slicers.filter(|(_, values)| values.data_type().is_temporal()) {
         let is_given = options.set.iter().any(|(own, _)| column_name(own) == name)
-            || File::open(input.again()?, &options)?.layout.names.iter().any(|own| own == name);
+            || File::open(input.clone(), &options, folder, None)?
+                .layout
+                .names
+                .iter()
+                .any(|own| own == name);
         if let Some(last) = dates.len().checked_sub(1).filter(|_| !is_given) {
             options.set.push((name.to_owned(), array_value_to_string(&sort(&dates, None)?, last)?));
         }
     }
-    let load = Load { engine, table: table.to_owned(), target, options: &options, rewrites: None };
-    load.write(vec![input], &|_, _, _| (), |writer| writer.propose(before))
+    let (table, options) = (table.to_owned(), &options);
+    let load = Load { engine, table, target, options, origin: Origin::User, rejects: None };
+    let Written { writer, notes, .. } = load.write(vec![input], &|_, _, _| ())?;
+    Ok((writer.propose(before)?, notes))
 }

@@ -1,19 +1,23 @@
 //! The first reading of a load's files: what their text holds, and how it is spelled.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
-use cellcube_cube::ColumnType;
+use cellcube_cube::{ColumnType, CubeError};
 use cellcube_query::Engine;
 use rayon::prelude::*;
 
 use crate::convert::natural_kind;
-use crate::error::Misfit;
+use crate::error::{Misfit, invalid};
 use crate::filter::{self, Condition};
 use crate::layout::Layout;
 use crate::options::DecimalMark;
-use crate::source::{Chunk, Input, Source};
+use crate::rejects::Rejects;
+use crate::source::{Chunk, Input, Source, trimmed};
 use crate::text::{Evidence, Style, Votes};
-use crate::{LoadOptions, Result};
+use crate::{LoadError, LoadOptions, Result};
 
 /// One of a load's files, and all that is known of it.
 pub(crate) struct File {
@@ -27,8 +31,13 @@ pub(crate) struct File {
 }
 
 impl File {
-    pub fn open(input: Input, options: &LoadOptions) -> Result<Self> {
-        let source = Source::open(input, options)?;
+    pub fn open(
+        input: Input,
+        options: &LoadOptions,
+        folder: &Path,
+        rejects: Option<Arc<Rejects>>,
+    ) -> Result<Self> {
+        let source = Source::open(input, options, folder, rejects)?;
         let layout = Layout::new(&source, options)?;
         Ok(Self {
             source,
@@ -73,19 +82,24 @@ impl File {
         let wanted: Vec<bool> =
             (0..used.len()).map(|column| used[column] && is_text(column)).collect();
         let (mut evidence, mut rows) = (vec![Evidence::default(); used.len()], 0);
-        self.chunks(&wanted, progress, |chunk| {
-            rows += chunk.numbers.len() as u64;
-            let columns =
-                evidence.par_iter_mut().zip(&chunk.columns).with_min_len(chunk.columns_per_job());
-            columns.for_each(|(evidence, column)| {
-                for (text, &line) in
-                    column.as_string_opt::<i32>().into_iter().flatten().zip(&chunk.numbers)
-                {
-                    if let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) {
-                        evidence.observe(text, line);
+        let observe = |chunk: &Chunk| {
+            let of_column = |(column, &is_wanted): (&ArrayRef, &bool)| {
+                let mut evidence = Evidence::default();
+                if let Some(texts) = column.as_string_opt::<i32>().filter(|_| is_wanted) {
+                    for (text, &line) in texts.iter().zip(&chunk.numbers) {
+                        if let Some(text) = text.map(trimmed).filter(|text| !text.is_empty()) {
+                            evidence.observe(text, line);
+                        }
                     }
                 }
-            });
+                evidence
+            };
+            let columns = chunk.columns.par_iter().zip(used).with_min_len(chunk.columns_per_job());
+            Ok((chunk.numbers.len(), columns.map(of_column).collect::<Vec<_>>()))
+        };
+        self.chunks(&wanted, progress, observe, |(count, later)| {
+            rows += count as u64;
+            evidence.iter_mut().zip(later).for_each(|(evidence, later)| evidence.extend(later));
             Ok(())
         })?;
 
@@ -138,23 +152,55 @@ impl File {
         }
     }
 
-    /// Visits the rows that pass the filter. `progress` is told how many bytes have been read.
-    pub fn chunks(
+    /// Reads the rows that pass the filter, as [`Source::read`] does. `progress` is told how many bytes
+    /// have been read.
+    pub fn chunks<T: Send>(
         &self,
         wanted: &[bool],
         progress: &dyn Fn(u64),
-        mut visit: impl FnMut(Chunk) -> Result<()>,
+        work: impl Fn(&Chunk) -> Result<T> + Sync,
+        mut take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let filtered_by = |column| self.conditions.iter().any(|c| c.columns().contains(&column));
+        let attempt = |chunk: &Chunk| {
+            let mut passed = None;
+            for condition in &self.conditions {
+                passed = Some(condition.apply(self, passed.as_ref().unwrap_or(chunk))?);
+            }
+            let chunk = passed.as_ref().unwrap_or(chunk);
+            (!chunk.numbers.is_empty()).then(|| work(chunk)).transpose()
+        };
         self.source.read(
             |column| wanted[column] || filtered_by(column),
-            |chunk| {
-                progress(chunk.bytes_read);
-                let chunk =
-                    self.conditions.iter().try_fold(chunk, |rows, c| c.apply(self, rows))?;
-                if chunk.numbers.is_empty() { Ok(()) } else { visit(chunk) }
+            |chunk| Ok((chunk.bytes_read, self.sift(chunk, attempt)?)),
+            |(bytes_read, parts)| {
+                progress(bytes_read);
+                parts.into_iter().try_for_each(&mut take)
             },
         )
+    }
+
+    /// Where bad rows are rejected, it halves a chunk until each of them stands alone.
+    fn sift<T>(
+        &self,
+        chunk: Chunk,
+        attempt: impl Fn(&Chunk) -> Result<Option<T>>,
+    ) -> Result<Vec<T>> {
+        let rejects = self.source.rejects.as_ref();
+        let sound = rejects.and_then(|own| own.sound(&self.source.place, &chunk.numbers));
+        let (mut untried, mut made) =
+            (vec![sound.map(|own| chunk.keep(own)).unwrap_or(Ok(chunk))?], Vec::new());
+        while let Some(part) = untried.pop().filter(|part| !part.numbers.is_empty()) {
+            let rows = part.numbers.len();
+            match attempt(&part) {
+                Ok(own) => made.extend(own),
+                Err(LoadError::Cube(CubeError::Row { .. })) if rejects.is_some() && rows > 1 => {
+                    untried.extend([part.part(rows / 2..rows), part.part(0..rows / 2)]);
+                }
+                Err(error) => self.source.reject(error)?,
+            }
+        }
+        Ok(made)
     }
 
     /// Converts one column of a chunk, and says where a value that does not fit is.
@@ -164,8 +210,11 @@ impl File {
         column: usize,
         convert: impl FnOnce(&ArrayRef, Style) -> Result<ArrayRef, Misfit>,
     ) -> Result<ArrayRef> {
-        convert(&chunk.columns[column], self.styles[column]).map_err(|Misfit { row, problem }| {
-            self.source.error(chunk.numbers[row], column, problem)
+        convert(&chunk.columns[column], self.styles[column]).map_err(|misfit| {
+            let fails_all = self.source.rejects.as_ref().is_some_and(|own| !own.takes_ambiguous);
+            let fails_all = fails_all && misfit.is_ambiguous();
+            let error = self.source.error(chunk.numbers[misfit.row], column, misfit.problem);
+            if fails_all { invalid!("{error}") } else { error }
         })
     }
 }

@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::BufWriter;
+use std::path::Path;
 
 use arrow::ipc::writer::StreamWriter;
 use cellcube_cube::{CubeError, TableSchema, column_name, quoted, suggestion, table_name};
-use cellcube_query::{Engine, Options, QueryError, Question};
+use cellcube_query::{Answer, Engine, Options, QueryError, Question};
 use cellcube_store::StoreError;
 use cellcube_vector::Element;
 use futures::executor::block_on_stream;
 
 use crate::error::invalid;
-use crate::load::{Load, Report};
+use crate::load::{Load, Origin, Report};
 use crate::{Format, Input, LoadError, LoadOptions, Result, Signed};
 
 /// `set` has columns and their new values, and `condition` chooses the rows: both are SQL. It needs
@@ -46,18 +47,8 @@ pub fn update(
 
     let answer = engine
         .start(Question::Sql(sql), &Options { branch: branch.clone(), ..Options::default() })?;
-    let folder = cube.store().folder();
-    let spool: File =
-        tempfile::tempfile_in(folder).map_err(StoreError::io(folder)).map_err(CubeError::from)?;
-    let (mut writer, mut rows) =
-        (StreamWriter::try_new(BufWriter::new(&spool), &answer.schema)?, 0);
-    for batch in block_on_stream(answer.batches) {
-        let batch = batch?;
-        rows += batch.num_rows();
-        writer.write(&batch)?;
-    }
-    writer.finish().and_then(|()| writer.flush())?;
-    drop(writer);
+    let version = cube.version(Some(&answer.about.version))?;
+    let (input, rows) = spooled("the new rows", answer, cube.store().folder())?;
     if rows == 0 {
         return Err(invalid!(
             "no row of `{table}` meets {}; nothing was changed",
@@ -67,17 +58,26 @@ pub fn update(
     let options = LoadOptions {
         message,
         author,
+        branch,
         replace: moves.then(|| condition.to_owned()),
         ..LoadOptions::default()
     };
-    let load = Load {
-        engine,
-        target: cube.target(&table, branch.as_deref())?,
-        table,
-        options: &options,
-        rewrites: Some(cube.version(Some(&answer.about.version))?),
-    };
-    load.commit(vec![Input::of_spool("the new rows", spool, Some(Format::Arrow))?], &|_, _, _| ())
+    Load::new(engine, &table, &options, Origin::Update(version))?.commit(vec![input], &|_, _, _| ())
+}
+
+/// An answer as a file in `folder`, and how many rows it has.
+pub(crate) fn spooled(name: &str, answer: Answer, folder: &Path) -> Result<(Input, usize)> {
+    let spool: File = tempfile::tempfile_in(folder).map_err(StoreError::io(folder))?;
+    let (mut writer, mut rows) =
+        (StreamWriter::try_new(BufWriter::new(&spool), &answer.schema)?, 0);
+    for batch in block_on_stream(answer.batches) {
+        let batch = batch?;
+        rows += batch.num_rows();
+        writer.write(&batch)?;
+    }
+    writer.finish().and_then(|()| writer.flush())?;
+    drop(writer);
+    Ok((Input::of_spool(name, spool, Some(Format::Arrow))?, rows))
 }
 
 fn new_values(schema: &TableSchema, set: &[(String, String)]) -> Result<HashMap<usize, String>> {

@@ -15,6 +15,7 @@ mod conditions;
 mod context;
 mod cubes;
 mod describe;
+mod encoding;
 mod engine;
 mod error;
 mod extension;
@@ -23,6 +24,7 @@ mod guards;
 mod model;
 mod number_format;
 pub mod outside;
+mod period;
 mod plan;
 mod plan_cache;
 pub mod postgres;
@@ -39,11 +41,13 @@ mod types;
 
 pub use cubes::{CubeInfo, CubeItem, CubePath};
 pub use describe::Description;
+pub use encoding::encoding;
 pub use engine::{Engine, STACK_BYTES, runtime};
 pub use error::QueryError;
 pub use extension::{Functions, VectorAggregate};
 pub use model::{MAX_MODEL_BYTES, RESERVED_PARAMETERS, parse_duration};
 pub use number_format::NumberFormat;
+pub use period::Period;
 pub use question::{
     About, Answer, Asking, Basis, Bound, CubeQuery, Look, Options, Question, Report,
 };

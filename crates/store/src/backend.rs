@@ -209,6 +209,7 @@ pub(crate) enum BatchState {
 pub(crate) enum Held<'a> {
     Batch(BatchId),
     Trigger(&'a str),
+    Task(&'a str),
 }
 
 /// Cells of one batch that lie together in one database. Spans can be read side by side.

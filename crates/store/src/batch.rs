@@ -32,6 +32,7 @@ pub struct Batch<'a> {
     waiting_bytes: usize,
     /// Taken when the batch is first staged. A small load never is.
     hold: Option<Hold>,
+    is_rehearsal: bool,
 }
 
 #[derive(Default)]
@@ -59,15 +60,22 @@ impl<'a> Batch<'a> {
 
     pub(crate) fn with_id(store: &'a Store, id: BatchId) -> Self {
         let parts = store.databases.iter().map(|_| Part::default()).collect();
-        Self { store, id, parts, waiting_bytes: 0, hold: None }
+        Self { store, id, parts, waiting_bytes: 0, hold: None, is_rehearsal: false }
     }
 
     pub fn id(&self) -> BatchId {
         self.id
     }
 
+    /// From now on it forgets what is put. It must not commit.
+    pub fn rehearse(&mut self) {
+        self.is_rehearsal = true;
+    }
+
     pub fn put(&mut self, cell: NewCell) -> Result<()> {
-        self.queue(cell);
+        if !self.is_rehearsal {
+            self.queue(cell);
+        }
         if self.waiting_bytes >= STAGE_BYTES { self.stage() } else { Ok(()) }
     }
 

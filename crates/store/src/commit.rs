@@ -1,5 +1,7 @@
 //! The commit record, which makes a load visible.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
@@ -19,7 +21,7 @@ pub struct Commit {
     /// Microseconds since 1970, UTC. Set by the store, and never less than an earlier commit's.
     pub time: i64,
     /// What made the commit: `load`, `update`, `delete`, `revert`, `drop`, `apply`, `tag`,
-    /// `branch`, `token` or `demo`.
+    /// `branch`, `token`, `feed`, `job` or `demo`.
     pub source: String,
     /// The first few files that a load read, as it was given their names.
     pub files: Vec<String>,
@@ -28,8 +30,22 @@ pub struct Commit {
     /// `None` means main.
     pub branch: Option<String>,
     pub tables: Vec<TableChange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advance: Option<Advance>,
     /// Set by the store. Home's position is this record's own added id.
     pub version: Version,
+}
+
+/// How far a feed or a job has come with a commit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Advance {
+    pub task: String,
+    pub table: Uuid,
+    /// Its earlier positions are forgotten. Otherwise only those with these names are.
+    pub is_anew: bool,
+    pub positions: BTreeMap<String, String>,
+    pub parked: u64,
 }
 
 /// What a commit did to one table.
@@ -52,6 +68,8 @@ pub struct Counts {
     pub changed: u64,
     pub unchanged: u64,
     pub removed: u64,
+    /// Bad rows that it left out.
+    pub rejected: u64,
 }
 
 impl Commit {

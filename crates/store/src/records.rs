@@ -22,6 +22,8 @@ pub(crate) const TRIGGER: u8 = b't';
 pub(crate) const PARKED: u8 = b'p';
 /// The same, for a parked cell that is to be sent again.
 pub(crate) const RESENT: u8 = b'r';
+/// Then the name of a feed or a job: how it stands.
+pub(crate) const NOTE: u8 = b'n';
 /// Then a name: the version up to which some job has done its work.
 const BOOKMARK: u8 = b'b';
 

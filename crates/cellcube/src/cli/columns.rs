@@ -14,6 +14,6 @@ pub fn numbers(values: impl Iterator<Item = impl Into<Option<u64>>>) -> ArrayRef
 }
 
 /// From microseconds since 1970. None is dropped, so that a time can be given back to `--at`.
-pub fn times(values: impl Iterator<Item = i64>) -> ArrayRef {
-    Arc::new(TimestampMicrosecondArray::from_iter_values(values).with_timezone_utc())
+pub fn times(values: impl Iterator<Item = impl Into<Option<i64>>>) -> ArrayRef {
+    Arc::new(TimestampMicrosecondArray::from_iter(values.map(Into::into)).with_timezone_utc())
 }

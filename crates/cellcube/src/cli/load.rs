@@ -2,20 +2,26 @@
 
 use std::path::PathBuf;
 
-use crate::{Database, DateOrder, DecimalMark, Error, LoadOptions, LoadReport, Missing};
+use crate::{
+    Database, DateOrder, DecimalMark, Error, LoadOptions, LoadReport, Missing, Preview,
+    PreviewColumn,
+};
+use arrow::array::RecordBatch;
 use cellcube_ingest::{Stage, parse_delimiter, parse_pair};
+use cellcube_query::About;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::output::say;
+use super::columns::texts;
+use super::output::{Output, say};
 use super::rows::Signing;
 
 #[derive(Args)]
 pub struct Load {
     /// The table, which is made if it does not exist
     table: String,
-    /// CSV (comma, semicolon, tab or pipe), Parquet, Arrow, or JSON Lines named *.jsonl
+    /// CSV, JSON, Parquet, Arrow or xlsx, perhaps gzip or zstd: a file, a folder, a glob, s3://..., or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -31,6 +37,15 @@ pub struct Load {
     /// Remove the stored rows that meet this SQL condition, in the same commit; `true` means all
     #[arg(long, value_name = "WHERE")]
     replace: Option<String>,
+    /// Let the table gain columns, and leave null those that a file lacks
+    #[arg(long)]
+    add_columns: bool,
+    /// Load the good rows, and write each bad one to this file with its reason
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    /// Show the types, the layout, the first rows and what would change, and store nothing
+    #[arg(long)]
+    pub dry_run: bool,
     /// Write no checkpoint after a large load; the next process to read the table then does
     #[arg(long)]
     no_checkpoint: bool,
@@ -76,6 +91,12 @@ pub struct Spelling {
           value_parser = choice([("error", Missing::Error), ("zero", Missing::Zero)]))]
     missing: Missing,
 
+    /// The sheet of a workbook, by its name or its number
+    #[arg(long, value_name = "NAME", help_heading = SPELLING)]
+    sheet: Option<String>,
+    /// The encoding of text that is not UTF-8, such as windows-1252, gbk or utf-16le
+    #[arg(long, value_name = "NAME", help_heading = SPELLING)]
+    encoding: Option<String>,
     /// The separator of fields: one character, or `tab`
     #[arg(long, value_name = "CHAR", value_parser = parse_delimiter, help_heading = SPELLING)]
     delimiter: Option<u8>,
@@ -89,6 +110,7 @@ pub struct Spelling {
     date_order: Option<DateOrder>,
 }
 
+const SHOWN_FILES: usize = 10;
 const VECTORS: &str = "Vectors";
 const SPELLING: &str = "Where a file can be read in two ways";
 
@@ -104,6 +126,8 @@ impl Spelling {
         options.transpose = self.transpose;
         options.labels = self.labels;
         options.missing = self.missing;
+        options.sheet = self.sheet;
+        options.encoding = self.encoding;
         options.delimiter = self.delimiter;
         options.decimal = self.decimal;
         options.date_order = self.date_order;
@@ -118,13 +142,20 @@ impl Load {
         options.slicers = self.slicer;
         options.filter = self.filter;
         options.replace = self.replace;
+        options.add_columns = self.add_columns;
+        options.rejects = self.rejects;
+        options.dry_run = self.dry_run;
         options.message = self.signing.message;
         options.branch = self.signing.branch;
 
         let report = with_progress(database, &self.table, &self.files, &options)?;
-        let table = report.table.clone();
+        let (table, rejected) = (report.table.clone(), report.rejected);
+        report.preview.iter().try_for_each(print_preview)?;
         print_report(report)?;
-        if !self.no_checkpoint && options.branch.is_none() {
+        if let Some(path) = options.rejects.filter(|_| rejected > 0) {
+            eprintln!("warning: {} has the rejected rows, each with its reason", path.display());
+        }
+        if !self.no_checkpoint && !self.dry_run && options.branch.is_none() {
             super::memory::checkpoint_after_load(database, &table);
         }
         Ok(())
@@ -132,11 +163,34 @@ impl Load {
 }
 
 pub fn print_report(report: LoadReport) -> Result<(), Error> {
-    let LoadReport { table, version, added, changed, unchanged, removed, notes, .. } = report;
+    let LoadReport { table, version, added, changed, unchanged, removed, rejected, notes, preview } =
+        report;
     notes.iter().for_each(|note| eprintln!("warning: {note}"));
+    let rejected = if rejected > 0 { format!(", {rejected} rejected") } else { String::new() };
+    let end = preview
+        .map_or(format!("version {version}"), |_| "a dry run, so nothing was stored".to_owned());
     say(&format!(
-        "{table}: {added} added, {changed} changed, {removed} removed, {unchanged} unchanged; version {version}"
+        "{table}: {added} added, {changed} changed, {removed} removed, {unchanged} unchanged{rejected}; {end}"
     ))
+}
+
+fn print_preview(Preview { files, columns, rows, .. }: &Preview) -> Result<(), Error> {
+    for (name, reading) in files.iter().take(SHOWN_FILES) {
+        say(&format!("{name}: {reading}"))?;
+    }
+    if files.len() > SHOWN_FILES {
+        say(&format!("and {} more files", files.len() - SHOWN_FILES))?;
+    }
+    let text = |of: fn(&PreviewColumn) -> &str| texts(columns.iter().map(|own| of(own).to_owned()));
+    let columns = RecordBatch::try_from_iter([
+        ("column", text(|own| &own.name)),
+        ("type", text(|own| &own.kind)),
+        ("role", text(|own| own.role)),
+        ("from", text(|own| &own.from)),
+        ("new", text(|own| if own.is_new { "yes" } else { "" })),
+    ]);
+    Output::default().batch(columns.expect("the columns are of one length"), &About::default())?;
+    Output::default().batch(rows.clone(), &About::default())
 }
 
 /// The bar is drawn only on a terminal.

@@ -14,6 +14,7 @@ mod past;
 mod reports;
 mod rows;
 mod serve;
+mod tasks;
 mod tokens;
 mod triggers;
 
@@ -53,7 +54,7 @@ struct Arguments {
 enum Command {
     /// Load a sample bank, print its VaR by desk, and serve it; or a shop
     Demo(demo::Demo),
-    /// Load CSV, Parquet, Arrow or JSON Lines files into a table, all or nothing
+    /// Load CSV, JSON, Parquet, Arrow or xlsx files into a table, all or nothing
     Load(Box<load::Load>),
     /// Answer a query
     Sql {
@@ -96,7 +97,7 @@ enum Command {
     Update(rows::Update),
     /// Remove a table
     Drop { table: String },
-    /// Answer HTTP and Postgres's clients, keep rollups and indexes current, and send webhooks
+    /// Answer HTTP and Postgres's clients, run feeds and jobs, keep rollups and indexes current, and send webhooks
     Serve(serve::Serve),
     /// Make, list and revoke the tokens by which a server knows its clients
     Token(tokens::Token),
@@ -115,7 +116,7 @@ enum Command {
     /// Write and read an application's cells
     #[command(subcommand)]
     Cells(cells::Cells),
-    /// Store a model: cubes, sources, endpoints, roles, tables over cells, indexes and triggers
+    /// Store a model: cubes, feeds, jobs, sources, endpoints, roles, tables over cells, indexes and triggers
     Apply(model::Apply),
     /// Print the model
     Model(At),
@@ -123,6 +124,10 @@ enum Command {
     Indexes(model::Indexes),
     /// List the triggers and their lag; resend or rewind
     Triggers(triggers::Triggers),
+    /// List the feeds, with their state, lag and last error; pause, resume, run or reset one
+    Feeds(tasks::Feeds),
+    /// List the jobs, with their state, lag and last error; pause, resume or run one
+    Jobs(tasks::Jobs),
     /// Copy the store to a new folder, while it is in use
     Backup { folder: PathBuf },
     /// Make the store, which must not exist, from a backup
@@ -148,8 +153,10 @@ fn run(
 ) -> Result<(), Error> {
     let scratch;
     let budget = memory.budget();
+    let is_dry_run = matches!(&command, Command::Apply(apply) if apply.dry_run)
+        || matches!(&command, Command::Load(load) if load.dry_run);
     let database = match &command {
-        Command::Apply(apply) if apply.dry_run && !store.exists() => {
+        _ if is_dry_run && !store.exists() => {
             scratch = tempfile::tempdir()?;
             Database::open_or_create(&scratch)?
         }
@@ -220,6 +227,8 @@ fn dispatch(command: Command, database: &Database, store: &Path) -> Result<(), E
         Command::Model(at) => inspect::model(database, &at),
         Command::Indexes(indexes) => indexes.run(database),
         Command::Triggers(triggers) => triggers.run(database),
+        Command::Feeds(feeds) => feeds.run(database),
+        Command::Jobs(jobs) => jobs.run(database),
         Command::Backup { folder } => {
             let version = database.backup(&folder)?;
             say(&format!("{}: backed up; version {version}", folder.display()))

@@ -130,9 +130,11 @@ impl Output {
     ) -> Result<(), Error> {
         let batch = RecordBatch::try_from_iter(columns).expect("the columns are of one length");
         let about = About { version: version.to_string(), ..About::default() };
-        self.write(&batch.schema(), &about, [Ok(batch)].into_iter())?;
-        self.name_version(&about.version);
-        Ok(())
+        self.batch(batch, &about).map(|()| self.name_version(&about.version))
+    }
+
+    pub fn batch(self, batch: RecordBatch, about: &About) -> Result<(), Error> {
+        self.write(&batch.schema(), about, [Ok(batch)].into_iter())
     }
 
     fn write(

@@ -93,6 +93,7 @@ impl Log {
             ("changed", count(|counts| counts.changed)),
             ("removed", count(|counts| counts.removed)),
             ("unchanged", count(|counts| counts.unchanged)),
+            ("rejected", count(|counts| counts.rejected)),
             ("files", text(&|logged| Some(logged.commit.files.join(", ")))),
             (
                 "tags",

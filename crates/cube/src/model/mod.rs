@@ -1,6 +1,8 @@
-//! The model: cubes, tables over cells, indexes, triggers, sources, endpoints and roles. It is one
-//! cell, and so has versions.
+//! The model: cubes, tables over cells, indexes, triggers, sources, feeds, jobs, endpoints and roles.
+//! It is one cell, and so has versions.
 
+mod pipeline;
+mod schedule;
 mod sharing;
 mod source;
 
@@ -8,6 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cellcube_store::{Commit, Settlement, Version};
+pub use pipeline::{
+    FeedKind, FeedSpec, FolderSpec, JobSpec, Loading, StreamSpec, SyncSpec, feed_task, job_task,
+};
+pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
 pub use sharing::{EndpointSpec, ParameterSpec, Right, RoleSpec};
 pub use source::{Paging, Service, SourceKind, SourceSpec, Spelling};
@@ -35,6 +41,8 @@ pub struct Model {
     pub cubes: BTreeMap<String, CubeSpec>,
     pub memory: MemorySpec,
     pub sources: BTreeMap<String, Arc<SourceSpec>>,
+    pub feeds: BTreeMap<String, Arc<FeedSpec>>,
+    pub jobs: BTreeMap<String, Arc<JobSpec>>,
     pub endpoints: BTreeMap<String, EndpointSpec>,
     pub roles: BTreeMap<String, RoleSpec>,
 }
@@ -268,7 +276,10 @@ impl Model {
         let sources = differences("source", &old.sources, &self.sources);
         let endpoints = differences("endpoint", &old.endpoints, &self.endpoints);
         let roles = differences("role", &old.roles, &self.roles);
-        let mut changes = [tables, indexes, triggers, rules, sources, endpoints, roles].concat();
+        let feeds = differences("feed", &old.feeds, &self.feeds);
+        let jobs = differences("job", &old.jobs, &self.jobs);
+        let mut changes =
+            [tables, indexes, triggers, rules, sources, feeds, jobs, endpoints, roles].concat();
         changes.extend(
             (old.memory.block_bytes != self.memory.block_bytes)
                 .then(|| "change block size".to_owned()),

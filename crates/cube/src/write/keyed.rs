@@ -6,11 +6,14 @@ use cellcube_store::{AddedId, Batch, Counts, Digest, NewCell, RowKey, Store};
 use foldhash::HashMap;
 
 use super::Rows;
-use crate::Result;
 use crate::codec::{ROW_COLUMN, RowEncoder};
 use crate::error::Place;
 use crate::schema::TableSchema;
 use crate::snapshot::Snapshot;
+use crate::{CubeError, Result};
+
+/// Is told of a row whose key has been written, and given a way to its error.
+type Twice<'a> = &'a mut dyn FnMut(&dyn Fn() -> CubeError) -> Result<()>;
 
 /// The keys that a load has written. This is the one part of it that grows with its files.
 #[derive(Default)]
@@ -31,6 +34,7 @@ impl Keys {
         schema: &TableSchema,
         rows: &Rows,
         batch: &mut Batch<'_>,
+        twice: Twice<'_>,
     ) -> Result<()> {
         if self.files.last().is_none_or(|last| !last.is_in_file_of(&rows.file)) {
             self.files.push(rows.file.clone());
@@ -49,8 +53,9 @@ impl Keys {
                 Entry::Vacant(entry) => {
                     let file = self.files.len() - 1;
                     entry.insert(Seen { digest: cell.digest(), file, number });
+                    batch.put(cell)?;
                 }
-                Entry::Occupied(entry) => {
+                Entry::Occupied(entry) => twice(&|| {
                     let (first, place) = (entry.get(), rows.place(row));
                     let problem = format!(
                         "the key ({}) = ({}) is also on {}; remove one of the rows, add a column \
@@ -59,12 +64,15 @@ impl Keys {
                         rows.values(&schema.key, row),
                         self.files[first.file].at(first.number).beside(&place),
                     );
-                    return Err(place.error(None, problem));
-                }
+                    place.error(None, problem)
+                })?,
             }
-            batch.put(cell)?;
         }
         Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.seen.len()
     }
 
     pub fn contains(&self, key: &RowKey) -> bool {

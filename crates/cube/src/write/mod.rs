@@ -4,6 +4,7 @@
 //! depends on other loads (counts, what a replacement removes, the schema, the shapes of vectors)
 //! is settled against the table as it stands at the commit.
 
+mod by_key;
 mod keyed;
 mod keyless;
 mod propose;
@@ -11,6 +12,7 @@ mod replace;
 mod revert;
 mod settle;
 mod shape;
+mod sift;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,7 +21,7 @@ use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::Int64Type;
 use arrow::util::display::array_value_to_string;
-use cellcube_store::{Batch, Commit, Counts, Version};
+use cellcube_store::{Batch, Commit, Counts, RowKey, Version};
 use foldhash::{HashMap, HashMapExt};
 use uuid::Uuid;
 
@@ -30,12 +32,14 @@ use self::replace::Replacement;
 pub use self::revert::Reverted;
 use self::settle::Settler;
 use self::shape::Lineup;
+pub use self::sift::Reject;
 use crate::branch::Branch;
 use crate::catalog::{Labels, SliceKey, TableInfo};
 use crate::codec::RowEncoder;
 use crate::cube::Cube;
 use crate::error::Place;
 use crate::names::quoted;
+use crate::progress::Step;
 use crate::scan::Expr;
 use crate::schema::{ColumnType, TableSchema};
 use crate::snapshot::Snapshot;
@@ -69,6 +73,10 @@ pub struct WriteOptions {
     /// The rows were made from stored ones, as read at this version, and must undo no later write.
     /// With `replace` they take the place of just as many, and need not meet its conditions.
     pub rewrites: Option<Version>,
+    /// Of two rows with one key the second is passed over, and is no error.
+    pub first_wins: bool,
+    /// Nothing is stored, and the commit only counts.
+    pub dry_run: bool,
 }
 
 /// Some rows of one file, in the table's columns and types.
@@ -92,6 +100,10 @@ pub struct Receipt {
 pub struct TableWriter<'a> {
     batch: Batch<'a>,
     pending: Pending,
+    /// How many bad rows the load has left out.
+    pub rejected: u64,
+    /// For a feed or a job, where the load brings it.
+    pub step: Option<Step>,
     load: Load<'a>,
 }
 
@@ -105,6 +117,8 @@ struct Load<'a> {
     replacement: Option<Replacement>,
     slices: BTreeMap<SliceKey, Lineup>,
     keys: Keys,
+    /// Keys that are to go, with their slices.
+    removed: BTreeMap<RowKey, SliceKey>,
     rows: u64,
 }
 
@@ -135,7 +149,7 @@ impl Target {
 }
 
 impl<'a> TableWriter<'a> {
-    /// `schema` is the target's own, perhaps widened, or else that of a new table.
+    /// `schema` is the target's own, perhaps widened or longer, or else that of a new table.
     pub fn new(cube: &'a Cube, target: Target, schema: TableSchema, options: WriteOptions) -> Self {
         let load = Load {
             cube,
@@ -146,45 +160,90 @@ impl<'a> TableWriter<'a> {
             options,
             slices: BTreeMap::new(),
             keys: Keys::default(),
+            removed: BTreeMap::new(),
             rows: 0,
         };
-        Self { batch: cube.store().begin(), pending: Pending::default(), load }
+        let mut batch = cube.store().begin();
+        if load.options.dry_run {
+            batch.rehearse();
+        }
+        Self { batch, pending: Pending::default(), rejected: 0, step: None, load }
     }
 
-    pub fn write(&mut self, rows: Rows) -> Result<()> {
+    pub fn schema(&self) -> &TableSchema {
+        &self.load.schema
+    }
+
+    /// How many it has taken.
+    pub fn rows(&self) -> u64 {
+        self.load.rows
+    }
+
+    /// With no `reject`, a bad row is an error.
+    pub fn write(&mut self, mut rows: Rows, mut reject: Option<Reject<'_>>) -> Result<()> {
         let load = &mut self.load;
-        load.check_keys_are_given(&rows)?;
-        if load.options.rewrites.is_none() {
-            load.replacement.iter().try_for_each(|replacement| replacement.check_covers(&rows))?;
+        match &mut reject {
+            Some(reject) => rows = load.sift(rows, reject)?,
+            None => load.check_each(&rows)?,
         }
         load.note_large_integers(&rows);
-        load.rows += rows.numbers.len() as u64;
         for (slice, mut rows) in split_by_slice(&load.schema, rows)? {
-            load.line_up(&slice, &mut rows)?;
+            if let Some(reject) = &mut reject {
+                rows = load.sift_lengths(&slice, rows, reject)?;
+                if rows.numbers.is_empty() {
+                    continue;
+                }
+            }
+            load.enter(&slice, &rows)?;
+            load.slices.get_mut(&slice).expect("just entered").admit(&load.schema, &mut rows)?;
+            load.rows += rows.numbers.len() as u64;
             if load.schema.key.is_empty() {
                 self.pending.push(&load.schema, slice, rows, &mut self.batch)?;
-            } else {
-                load.keys.write(&load.schema, &rows, &mut self.batch)?;
+                continue;
             }
+            load.keys.write(&load.schema, &rows, &mut self.batch, &mut |twice| {
+                load.rows -= 1;
+                match &mut reject {
+                    _ if load.options.first_wins => Ok(()),
+                    Some(reject) => reject(twice()),
+                    None => Err(twice()),
+                }
+            })?;
         }
         Ok(())
     }
 
     /// Returns once the load is on disk and visible.
     pub fn commit(self) -> Result<Receipt> {
-        let Self { mut batch, mut pending, load } = self;
+        let Self { mut batch, mut pending, rejected, step, load } = self;
         pending.flush(&load.schema, &mut batch)?;
-        let mut settler = Settler::new(load, batch.id());
+        let (cube, dry_run) = (load.cube, load.options.dry_run);
+        let mut settler = Settler::new(load, batch.id(), rejected);
+        if dry_run {
+            let counts = settler.finish()?.commit.tables[0].counts;
+            return Ok(Receipt { version: cube.store().version()?, counts });
+        }
         settler.prepare()?;
-        let shared = settler.plain().map(|(commit, seen)| batch.try_commit(commit, seen));
-        let alone = || batch.commit(|| settler.finish());
+        let plain = settler.plain().filter(|_| step.is_none());
+        let shared = plain.map(|(commit, seen)| batch.try_commit(commit, seen));
+        let settle = || {
+            let mut settlement = settler.finish()?;
+            step.map(|step| step.join(cube, &mut settlement)).transpose().map(|_| settlement)
+        };
         let Commit { version, tables, .. } =
-            shared.transpose()?.flatten().map_or_else(alone, Ok)?;
+            shared.transpose()?.flatten().map_or_else(|| batch.commit(settle), Ok)?;
         Ok(Receipt { version, counts: tables[0].counts })
     }
 }
 
 impl Load<'_> {
+    /// All that one row can fail by itself.
+    fn check_each(&self, rows: &Rows) -> Result<()> {
+        self.check_keys_are_given(rows)?;
+        let replacement = self.replacement.as_ref().filter(|_| self.options.rewrites.is_none());
+        replacement.map_or(Ok(()), |replacement| replacement.check_covers(rows))
+    }
+
     fn check_keys_are_given(&self, rows: &Rows) -> Result<()> {
         for &id in self.schema.slicers.iter().chain(&self.schema.key) {
             let nulls = rows.columns[id].nulls();
@@ -199,8 +258,14 @@ impl Load<'_> {
         Ok(())
     }
 
-    /// `what` shares its table's segments, and so cannot widen a column.
+    /// `what` shares its table's segments, and so cannot widen a column or add one.
     fn check_types(&self, stored: &TableSchema, what: &str) -> Result<()> {
+        if let Some(new) = self.schema.columns.get(stored.columns.len()) {
+            return Err(CubeError::Invalid(format!(
+                "{what} cannot add the column `{}`; leave it out with --ignore",
+                new.name
+            )));
+        }
         let differs = self
             .schema
             .columns
@@ -224,7 +289,7 @@ impl Load<'_> {
         }
     }
 
-    fn line_up(&mut self, slice: &SliceKey, rows: &mut Rows) -> Result<()> {
+    fn enter(&mut self, slice: &SliceKey, rows: &Rows) -> Result<()> {
         if !self.slices.contains_key(slice) {
             if self.slices.len() == MAX_SLICES {
                 let problem = format!(
@@ -245,7 +310,7 @@ impl Load<'_> {
             let lineup = Lineup::new(stored, &self.options, rows.values(&self.schema.slicers, 0));
             self.slices.insert(slice.clone(), lineup);
         }
-        self.slices.get_mut(slice).expect("just entered").admit(&self.schema, rows)
+        Ok(())
     }
 }
 
@@ -271,6 +336,9 @@ impl Rows {
 }
 
 fn split_by_slice(schema: &TableSchema, rows: Rows) -> Result<Vec<(SliceKey, Rows)>> {
+    if schema.slicers.is_empty() {
+        return Ok(Vec::from_iter((!rows.numbers.is_empty()).then(|| (SliceKey::new(), rows))));
+    }
     let encoder = RowEncoder::new(&schema.kinds(), &rows.columns, &schema.slicers);
     let mut parts: Vec<(SliceKey, Vec<u32>)> = Vec::new();
     let (mut places, mut key, mut current) = (HashMap::new(), Vec::new(), 0);

@@ -19,7 +19,7 @@ pub struct Proposal {
 impl TableWriter<'_> {
     /// Its target is of `before`, which has the table's rows.
     pub fn propose(self, before: &Snapshot) -> Result<Proposal> {
-        let Self { mut batch, mut pending, load } = self;
+        let Self { mut batch, mut pending, load, .. } = self;
         pending.flush(&load.schema, &mut batch)?;
         let too_many = || {
             CubeError::Invalid(

@@ -17,7 +17,7 @@ use crate::codec::{KEPT_COLUMN, ROW_COLUMN, ROWS_COLUMN, decode_keys};
 use crate::cube::Cube;
 use crate::scan::{Expr, Scan, truths};
 use crate::schema::TableSchema;
-use crate::table::{Follower, Table};
+use crate::table::{Follower, LiveSegment, Table};
 
 pub(super) struct Replacement {
     conditions: Vec<Expr>,
@@ -100,6 +100,11 @@ impl Replacement {
         let mut removal = Removal::default();
         let keyed = !info.schema.key.is_empty();
         for (slice, segments) in scan.keys.iter().zip(&scan.slices) {
+            let is_unmatched = |part: &LiveSegment| matched[&Arc::as_ptr(&part.segment)].is_empty();
+            let rows: usize = segments.iter().map(|part| part.live_rows).sum();
+            if rows > keys.len() && segments.iter().all(is_unmatched) {
+                continue;
+            }
             // For each cell of rows with no key: the ordinals that stay, and whether any goes.
             let mut cells: BTreeMap<RowKey, (RoaringBitmap, bool)> = BTreeMap::new();
             let (before, mut cleared) = (removal.rows, true);

@@ -18,6 +18,7 @@ use crate::{CubeError, Result};
 pub(super) struct Settler<'a> {
     load: Load<'a>,
     batch: BatchId,
+    rejected: u64,
     /// With the table's latest commit when it was made.
     prepared: Option<(Option<AddedId>, Settlement)>,
     /// The version at which it was made.
@@ -25,8 +26,8 @@ pub(super) struct Settler<'a> {
 }
 
 impl<'a> Settler<'a> {
-    pub fn new(load: Load<'a>, batch: BatchId) -> Self {
-        Self { load, batch, prepared: None, seen: Version::default() }
+    pub fn new(load: Load<'a>, batch: BatchId, rejected: u64) -> Self {
+        Self { load, batch, rejected, prepared: None, seen: Version::default() }
     }
 
     pub fn finish(mut self) -> Result<Settlement> {
@@ -39,6 +40,7 @@ impl<'a> Settler<'a> {
     pub fn plain(&self) -> Option<(&Commit, &Version)> {
         let (_, Settlement { commit, cells, catalog }) = self.prepared.as_ref()?;
         let is_alone = self.load.replacement.is_none()
+            && self.load.removed.is_empty()
             && !self.load.options.sole_source
             && self.load.branch.is_none();
         (is_alone && cells.is_empty() && catalog.is_empty()).then_some((commit, &self.seen))
@@ -67,9 +69,11 @@ impl<'a> Settler<'a> {
                 let info = TableInfo { schema: Arc::new(schema.clone()), ..current.clone() };
                 let branch = load.branch.as_ref().map(|branch| &*branch.name);
                 removal = replacement.removal(load.cube, &info, branch, &load.keys)?;
-                counts.removed = removal.rows;
+            } else if !load.removed.is_empty() {
+                removal = load.removal_by_key(&now)?;
             }
         }
+        (counts.removed, counts.rejected) = (removal.rows, self.rejected);
         match &load.options.rewrites {
             Some(read) if overwritten > read.commit_number() => {
                 return Err(load.conflict("wrote to"));

@@ -86,6 +86,12 @@ impl Lineup {
         Ok(())
     }
 
+    /// The length that a column's next vector must have, if that is known.
+    pub fn length_of(&self, id: usize) -> Option<usize> {
+        let stored = self.stored.get(&id).filter(|_| !self.may_differ);
+        Some(self.written.get(&id).map(|written| &written.shape).or(stored)?.length)
+    }
+
     /// The shape that a column's first vector sets, and how to bring it into that shape.
     fn adopt(&self, id: usize, arrived: &Shape) -> std::result::Result<(Shape, Order), String> {
         let Some(stored) = self.stored.get(&id) else { return Ok((arrived.clone(), None)) };

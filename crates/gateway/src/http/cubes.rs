@@ -91,7 +91,8 @@ pub(super) async fn pretrade(
         "load so many rows on a branch",
     )
     .await?;
-    let input = Input::of_bytes("the body", body, format)?;
+    let mut input = Input::of_bytes("the body", body, format);
+    input.max_bytes = PROPOSED_BYTES.min(app.limits.body_bytes) as u64;
     let question = Question::Cube(cube.clone(), Asking::Figures, query.clone());
     respond_by(&app, asker, question, given, move |engine, _, options| {
         cellcube_ingest::pretrade(engine, &cube, (input, &reading), &query, options)

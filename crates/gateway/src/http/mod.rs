@@ -121,9 +121,11 @@ async fn ready(State(app): State<App>) -> Result<&'static str, Problem> {
     unready.map_or(Ok("ready\n"), |why| Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why)))
 }
 
-async fn measure(State(app): State<App>, Extension(visit): Extension<Visit>) -> Response {
-    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(&app, &visit.store))
-        .into_response()
+async fn measure(State(app): State<App>, Extension(visit): Extension<Visit>) -> Reply {
+    let model = visit.store.model.clone();
+    let tasks = app.run(move |cube| Ok(cellcube_ingest::Task::statuses(cube, &model)?)).await?;
+    let text = metrics::render(&app, &visit.store, &tasks);
+    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response())
 }
 
 fn reply(status: StatusCode, answer: &impl Serialize) -> Response {

@@ -13,8 +13,9 @@ use cellcube_ingest::{
     DateOrder, DecimalMark, Deletion, Format, Input, LoadOptions, Missing, Report, Signed,
     parse_delimiter,
 };
+use cellcube_query::About;
 use cellcube_store::{Counts, StoreError};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::front::Visit;
 use super::request::{self, Parameters, Segments};
@@ -35,6 +36,8 @@ pub(super) async fn load(
     (options.key, options.slicers) =
         (names(&mut parameters, "key"), names(&mut parameters, "slicer"));
     (options.filter, options.replace) = (parameters.one("where")?, parameters.one("replace")?);
+    (options.add_columns, options.dry_run) =
+        (parameters.flag("add_columns")?, parameters.flag("dry_run")?);
     Signed { message: options.message, author: options.author, branch: options.branch } =
         signed(&visit, &mut parameters)?;
     parameters.finish()?;
@@ -54,14 +57,15 @@ pub(super) async fn load(
     };
     request::stream(body, app.limits.body_bytes, "use `cellcube load`, which has no limit", write)
         .await?;
-    let engine = app.engine.clone();
+    let (engine, max_bytes) = (app.engine.clone(), app.limits.body_bytes as u64);
     let _turn = if spool.is_none() { app.small_loads.acquire().await.ok() } else { None };
     app.run(move |_| {
-        let inputs = vec![match spool {
+        let mut input = match spool {
             Some(file) => Input::of_spool("the body", file, format)?,
-            None => Input::of_bytes("the body", held, format)?,
-        }];
-        report(cellcube_ingest::load(&engine, &table, inputs, &options, &|_, _, _| ())?)
+            None => Input::of_bytes("the body", held, format),
+        };
+        input.max_bytes = max_bytes;
+        report(cellcube_ingest::load(&engine, &table, vec![input], &options, &|_, _, _| ())?)
     })
     .await
 }
@@ -111,12 +115,23 @@ fn signed(visit: &Visit, given: &mut Parameters) -> Result<Signed, Problem> {
     })
 }
 
-fn report(Report { table, version, counts, notes }: Report) -> Reply {
-    let Counts { added, changed, unchanged, removed } = counts;
-    let answer = json!({
+fn report(Report { table, version, counts, notes, preview }: Report) -> Reply {
+    let Counts { added, changed, unchanged, removed, .. } = counts;
+    let mut answer = json!({
         "table": table, "version": version, "added": added, "changed": changed,
         "unchanged": unchanged, "removed": removed, "warnings": notes,
     });
+    if let Some(preview) = preview {
+        let (mut rows, about) = (Vec::new(), About::default());
+        let mut encoder = crate::Format::Json
+            .encoder(&mut rows, &preview.rows.schema(), &about)
+            .map_err(Problem::internal)?;
+        encoder.write(&preview.rows).and_then(|()| encoder.finish()).map_err(Problem::internal)?;
+        let mut first: Value = serde_json::from_slice(&rows).map_err(Problem::internal)?;
+        answer["dry_run"] = json!({
+            "read_as": preview.files[0].1, "columns": preview.columns, "rows": first["rows"].take(),
+        });
+    }
     Ok(with_version(reply(StatusCode::OK, &answer), &version))
 }
 
@@ -126,22 +141,29 @@ pub(super) fn format(headers: &HeaderMap) -> Result<Option<Format>, Problem> {
         headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase())
     };
     let unsupported = |detail| Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail);
-    if let Some(coding) = text(header::CONTENT_ENCODING).filter(|coding| coding != "identity") {
+    if let Some(coding) = text(header::CONTENT_ENCODING)
+        .filter(|coding| !["identity", "gzip", "zstd"].contains(&&**coding))
+    {
         return Err(unsupported(format!(
-            "the body is coded as {}; send it as it is",
+            "the body is coded as {}; send it as it is, or as gzip or zstd",
             quoted(&coding)
         )));
     }
     let content_type = text(header::CONTENT_TYPE).unwrap_or_default();
     Ok(Some(match content_type.split(';').next().unwrap_or_default().trim() {
-        "" | "application/octet-stream" | "application/x-www-form-urlencoded" => return Ok(None),
+        ""
+        | "application/octet-stream"
+        | "application/gzip"
+        | "application/zstd"
+        | "application/x-www-form-urlencoded" => return Ok(None),
         "text/csv" | "application/csv" | "text/tab-separated-values" | "text/plain" => Format::Csv,
         "application/x-ndjson"
         | "application/ndjson"
         | "application/jsonl"
         | "application/x-jsonlines"
         | "application/jsonlines"
-        | "application/json" => Format::JsonLines,
+        | "application/json" => Format::Json,
+        "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet" => Format::Xlsx,
         "application/vnd.apache.parquet" | "application/x-parquet" | "application/parquet" => {
             Format::Parquet
         }
@@ -177,6 +199,7 @@ pub(super) fn reading(given: &mut Parameters) -> Result<LoadOptions, Problem> {
         }
         (scenario, value) => scenario.zip(value),
     };
+    (options.sheet, options.encoding) = (given.one("sheet")?, given.one("encoding")?);
     options.transpose = given.flag("transpose")?;
     options.missing = given
         .choice("missing", &[("error", Missing::Error), ("zero", Missing::Zero)])?

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use cellcube_cube::{column_name, quoted, suggestion};
 use glob::{MatchOptions, Pattern};
-pub(crate) use scenario::{Assembler, ScenarioLabels};
+pub(crate) use scenario::{Assembler, LongRows, ScenarioLabels};
 pub(crate) use transpose::Transposer;
 pub(crate) use wide::read_wide;
 
@@ -17,7 +17,7 @@ use crate::source::{Source, SourceColumn};
 use crate::text::looks_like_data;
 use crate::{LoadError, LoadOptions, Result};
 
-const MAX_COLUMNS: usize = 2_000;
+pub(crate) const MAX_COLUMNS: usize = 2_000;
 
 pub(crate) struct Layout {
     /// The name of each of the source's columns.
@@ -25,6 +25,8 @@ pub(crate) struct Layout {
     pub outputs: Vec<Output>,
     /// The column that labels each row's scenario.
     pub scenario: Option<usize>,
+    /// Of the outputs, by name.
+    places: HashMap<String, usize>,
 }
 
 pub(crate) struct Output {
@@ -44,6 +46,8 @@ pub(crate) enum Feed {
     ItemNames,
     /// A vector down each of these columns.
     Items(Vec<usize>),
+    /// The file lacks it, and its rows have none.
+    Absent,
 }
 
 impl Feed {
@@ -51,12 +55,12 @@ impl Feed {
         match self {
             Self::Column(column) | Self::Long(column) => std::slice::from_ref(column),
             Self::Wide(columns) | Self::Items(columns) => columns,
-            Self::ItemNames => &[],
+            Self::ItemNames | Self::Absent => &[],
         }
     }
 
     pub fn makes_vectors(&self) -> bool {
-        !matches!(self, Self::Column(_) | Self::ItemNames)
+        !matches!(self, Self::Column(_) | Self::ItemNames | Self::Absent)
     }
 }
 
@@ -180,8 +184,9 @@ impl Layout {
             );
             return Err(header_error(source, problem));
         }
-        let outputs = outputs.into_iter().map(|(_, output)| output).collect();
-        Ok(Self { names: claims.names, outputs, scenario })
+        let outputs = Vec::from_iter(outputs.into_iter().map(|(_, output)| output));
+        let places = outputs.iter().map(|output| output.name.clone()).zip(0..).collect();
+        Ok(Self { names: claims.names, outputs, scenario, places })
     }
 
     /// For each of the source's columns, whether the table needs it.
@@ -193,14 +198,18 @@ impl Layout {
     }
 
     pub fn output(&self, name: &str) -> Option<&Output> {
-        self.outputs.iter().find(|output| output.name == name)
+        Some(&self.outputs[*self.places.get(name)?])
+    }
+
+    pub fn feed(&self, name: &str) -> &Feed {
+        self.output(name).map_or(&Feed::Absent, |output| &output.feed)
     }
 }
 
 pub(crate) fn header_error(source: &Source, problem: String) -> LoadError {
     match source.place.number {
-        0 => LoadError::Invalid(format!("{}: {problem}", source.place.file)),
-        _ => source.place.clone().error(None, problem).into(),
+        0 => invalid!("{}: {problem}", source.place.file),
+        _ => invalid!("{}: {problem}", source.place),
     }
 }
 
@@ -238,7 +247,7 @@ fn check_distinct<'a>(
 /// A file with no header would otherwise lose its first row. A year or a tenor may be a title.
 fn check_is_title(source: &Source, column: usize) -> Result<()> {
     let own = &source.columns[..source.own_columns()];
-    let Some(candidate) = own.get(column).filter(|own| own.declared.is_none()) else {
+    let Some(candidate) = own.get(column).filter(|_| source.is_delimited()) else {
         return Ok(());
     };
     // A row such as `a,1;2;3` may have been cut at the vector's separators.

@@ -46,6 +46,44 @@ fn bytes(codes: &Option<arrow::row::Rows>, row: usize) -> &[u8] {
     codes.as_ref().map_or(&[], |codes| codes.row(row).data())
 }
 
+/// A chunk in the table's types. Its column of vectors is still null.
+pub(crate) struct LongRows {
+    columns: Vec<ArrayRef>,
+    labels: StringArray,
+    /// An element from each row. The first pass reads none.
+    values: Option<ArrayRef>,
+    numbers: Vec<u64>,
+}
+
+impl LongRows {
+    pub fn read(plan: &Plan, file: &File, chunk: &Chunk, with_values: bool) -> Result<Self> {
+        let (columns, labels) = (plan.convert(file, chunk)?, plan.scenario_labels(file, chunk)?);
+        // The writer would find these only once a key's rows have become one.
+        for &id in plan.schema.slicers.iter().chain(&plan.schema.key) {
+            let empty = || (0..columns[id].len()).find(|&row| columns[id].is_null(row));
+            if let Some(row) = file.source.rejects.as_ref().and_then(|_| empty()) {
+                let (place, title) =
+                    (file.source.place.at(chunk.numbers[row]), &plan.schema.columns[id].title);
+                return Err(place
+                    .error(Some(title), "a key or a slicer cannot be empty; fill it in")
+                    .into());
+            }
+        }
+        let values = || {
+            let mut feeds = plan.feeds(file).enumerate();
+            let (id, feed) =
+                feeds.find(|(_, feed)| matches!(feed, Feed::Long(_))).expect("--value");
+            let (elements, column) = (plan.elements(id), feed.columns()[0]);
+            let values = file.read(chunk, column, |array, style| elements.read(array, style))?;
+            elements.complete(values).map_err(|row| {
+                file.source.error(chunk.numbers[row], column, missing(&chunk.columns[column], row))
+            })
+        };
+        let values = with_values.then(values).transpose()?;
+        Ok(Self { columns, labels, values, numbers: chunk.numbers.clone() })
+    }
+}
+
 /// The first pass.
 pub(crate) struct ScenarioLabels {
     slicers: Coder,
@@ -57,9 +95,9 @@ impl ScenarioLabels {
         Ok(Self { slicers: Coder::new(plan, plan.schema.slicers.clone())?, found: HashMap::new() })
     }
 
-    pub fn push(&mut self, plan: &Plan, file: &File, chunk: &Chunk) -> Result<()> {
-        let slices = self.slicers.code(&plan.convert(file, chunk)?)?;
-        for (row, label) in plan.scenario_labels(file, chunk)?.iter().flatten().enumerate() {
+    pub fn push(&mut self, file: &File, chunk: &LongRows) -> Result<()> {
+        let slices = self.slicers.code(&chunk.columns)?;
+        for (row, label) in chunk.labels.iter().flatten().enumerate() {
             let slice = bytes(&slices, row);
             if !self.found.get(slice).is_some_and(|labels| labels.contains(label)) {
                 let labels = self.found.entry(slice.to_vec()).or_default();
@@ -149,21 +187,18 @@ impl<'a> Assembler<'a> {
     pub fn push(
         &mut self,
         index: usize,
-        chunk: &Chunk,
+        LongRows { columns, labels, values, numbers }: LongRows,
         emit: &mut dyn FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
         let file = &self.files[index];
-        let columns = self.plan.convert(file, chunk)?;
-        let labels: StringArray = self.plan.scenario_labels(file, chunk)?;
-        let values = self.values(file, chunk)?;
-        let values = as_vector(&values).expect("elements");
+        let values = values.as_ref().and_then(|values| as_vector(values)).expect("elements");
         let values = values.bytes().chunks(values.element().bytes());
         let (slices, keys) = (self.slicers.code(&columns)?, self.keys.code(&columns)?);
         let attributes = self.attributes.code(&columns)?;
 
         let mut whole = Vec::new();
         for (row, element) in values.enumerate() {
-            let place = || file.source.place.at(chunk.numbers[row]);
+            let place = || file.source.place.at(numbers[row]);
             let slice = self.slice_numbers.get(bytes(&slices, row)).copied();
             let position =
                 slice.and_then(|slice| self.slices[slice].positions.get(labels.value(row)));
@@ -174,26 +209,33 @@ impl<'a> Assembler<'a> {
             };
             let mut value = [0; 8];
             value[..element.len()].copy_from_slice(element);
-            let (number, value) = (chunk.numbers[row], u64::from_le_bytes(value));
+            let (number, value) = (numbers[row], u64::from_le_bytes(value));
             let cell = Cell { position, file: index as u32, number, value };
 
             let key = bytes(&keys, row);
             if !self.open.contains_key(key) {
                 if let Some(first) = self.closed.get(key) {
-                    return Err(self.twice(slice, &cell, first, "its rows begin on"));
+                    file.source.reject(self.twice(slice, &cell, first, "its rows begin on"))?;
+                    continue;
                 }
                 let attributes = attributes.as_ref().map(|all| all.row(row).owned());
                 self.open.insert(key.to_vec(), Partial { slice, attributes, cells: Vec::new() });
             }
             let partial = self.open.get_mut(key).expect("just entered");
-            partial.cells.push(cell);
             if partial
                 .attributes
                 .as_ref()
                 .is_some_and(|first| first.as_ref() != bytes(&attributes, row))
             {
-                return Err(self.disagreement(&self.open[key], &columns, row, place())?);
+                file.source.reject(self.disagreement(
+                    &self.open[key],
+                    &columns,
+                    row,
+                    place(),
+                )?)?;
+                continue;
             }
+            partial.cells.push(cell);
             if partial.cells.len() == self.slices[slice].labels.len() {
                 let (key, partial) = self.open.remove_entry(key).expect("just used");
                 self.closed.insert(key, partial.cells[0]);
@@ -210,22 +252,25 @@ impl<'a> Assembler<'a> {
         self.write(rest, emit)
     }
 
-    fn values(&self, file: &File, chunk: &Chunk) -> Result<ArrayRef> {
-        let elements = self.plan.elements(self.id);
-        let column =
-            self.plan.feeds(file).nth(self.id).expect("a feed for each column").columns()[0];
-        let values = file.read(chunk, column, |array, style| elements.read(array, style))?;
-        let refuse = |row| {
-            file.source.error(chunk.numbers[row], column, missing(&chunk.columns[column], row))
-        };
-        elements.complete(values).map_err(refuse)
-    }
-
     fn write(
         &self,
         mut partials: Vec<Partial>,
         emit: &mut dyn FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
+        if let Some(rejects) = &self.files[0].source.rejects {
+            let mut sound = Vec::new();
+            for partial in partials {
+                let Err(error) = self.placed(&partial) else {
+                    sound.push(partial);
+                    continue;
+                };
+                let problem = format!("the vector of this row's key is not whole: {error}");
+                self.files[0].source.reject(error)?;
+                let mut places = partial.cells.iter().map(|cell| self.place(cell));
+                places.try_for_each(|place| rejects.add(place.error(None, &problem)))?;
+            }
+            partials = sound;
+        }
         let home = |partial: &Partial| (partial.cells[0].file, partial.slice);
         partials.sort_by_key(home);
         for alike in partials.chunk_by(|a, b| home(a) == home(b)) {
@@ -248,7 +293,8 @@ impl<'a> Assembler<'a> {
         Ok(())
     }
 
-    fn append(&self, partial: &Partial, out: &mut VectorsBuilder) -> Result<()> {
+    /// For each scenario, its cell.
+    fn placed<'p>(&self, partial: &'p Partial) -> Result<Vec<Option<&'p Cell>>> {
         let (labels, elements) = (&self.slices[partial.slice].labels, self.plan.elements(self.id));
         let mut placed: Vec<Option<&Cell>> = vec![None; labels.len()];
         for cell in &partial.cells {
@@ -256,7 +302,7 @@ impl<'a> Assembler<'a> {
                 return Err(self.twice(partial.slice, cell, earlier, "it is also on"));
             }
         }
-        for (position, cell) in placed.into_iter().enumerate() {
+        for (position, cell) in placed.iter().enumerate() {
             if cell.is_none() && elements.missing != Missing::Zero {
                 let grouping = match self.plan.schema.key[..] {
                     [] => {
@@ -276,6 +322,13 @@ impl<'a> Assembler<'a> {
                 let column = &self.plan.schema.columns[self.id].title;
                 return Err(self.place(&partial.cells[0]).error(Some(column), problem).into());
             }
+        }
+        Ok(placed)
+    }
+
+    fn append(&self, partial: &Partial, out: &mut VectorsBuilder) -> Result<()> {
+        let elements = self.plan.elements(self.id);
+        for cell in self.placed(partial)? {
             let value = [cell.map_or(0, |cell| cell.value).cast_signed()];
             let bytes = &Vector::I64(&value).bytes()[..elements.element.bytes()];
             out.values.extend(Vector::from_bytes(elements.element, bytes));

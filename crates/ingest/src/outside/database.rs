@@ -7,14 +7,14 @@ use cellcube_query::outside::{Filter, Request, Test};
 use super::{Result, place_of};
 
 /// A column, as the database has it.
-pub(super) struct Native<T> {
+pub(crate) struct Native<T> {
     pub title: String,
     /// What it is read as unless the model says otherwise; `None` for bytes.
     pub kind: Option<ColumnType>,
     pub own: T,
 }
 
-pub(super) trait Dialect: Sized {
+pub(crate) trait Dialect: Sized {
     const QUOTE: char;
     type Type;
 
@@ -96,7 +96,7 @@ pub(super) trait Dialect: Sized {
 }
 
 /// With no limit on its digits, or more than we hold, a decimal is read as a load reads a fraction.
-pub(super) fn decimal(precision: i64, scale: i64) -> ColumnType {
+pub(crate) fn decimal(precision: i64, scale: i64) -> ColumnType {
     match (1..=38).contains(&precision) && (0..=precision).contains(&scale) {
         true => ColumnType::Decimal { precision: precision as u8, scale: scale as u8 },
         false => ColumnType::Float,

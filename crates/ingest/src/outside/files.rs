@@ -10,19 +10,19 @@ use glob::{MatchOptions, Pattern};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ClientConfigKey, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 
 use super::{Found, Result, down, found};
-use crate::load::read_alone;
-use crate::{DateOrder, DecimalMark, Format, Input, LoadError, LoadOptions, parse_delimiter};
+use crate::alone::read_alone;
+use crate::{Format, Input, LoadError, LoadOptions};
 
 const MAX_FILES: usize = 10_000;
-const WILDCARDS: [char; 3] = ['*', '?', '['];
+pub(crate) const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 /// In the order of their names. There is at least one.
 pub(super) async fn list(url: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> {
     let (store, mut files) = match url.strip_prefix("s3://") {
-        Some(rest) => in_s3(rest).await?,
+        Some(rest) => in_s3(rest, MAX_FILES, false).await?,
         None => on_disk(url).await?,
     };
     if !(1..=MAX_FILES).contains(&files.len()) {
@@ -73,11 +73,20 @@ async fn on_disk(path: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> 
     Ok((Arc::new(store), files))
 }
 
-async fn in_s3(url: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> {
+/// It stops past `max_files`. If `is_patient`, a download may take any time.
+pub(crate) async fn in_s3(
+    url: &str,
+    max_files: usize,
+    is_patient: bool,
+) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> {
     let (place, query) = url.split_once('?').unwrap_or((url, ""));
     let (bucket, key) = place.split_once('/').unwrap_or((place, ""));
     let retry = RetryConfig { max_retries: 1, ..RetryConfig::default() };
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+    if is_patient {
+        builder =
+            builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "30days");
+    }
     let mut may_ask_machine = false;
     for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
         match (&*name, &*value) {
@@ -110,7 +119,7 @@ async fn in_s3(url: &str) -> Result<(Arc<dyn ObjectStore>, Vec<ObjectMeta>)> {
         .map_err(down)?;
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     let (mut all, mut files) = (store.list(Some(&folder)), Vec::new());
-    while files.len() <= MAX_FILES
+    while files.len() <= max_files
         && let Some(file) = all.try_next().await.map_err(down)?
     {
         let is_named = pattern.matches_with(file.location.as_ref(), options);
@@ -134,17 +143,10 @@ pub(super) async fn read_csv(
         fetch.receive(got.meta.size.saturating_sub(file.size) as usize)?;
         let copy = got.bytes().await.map_err(down)?.into();
         let name = file.location.filename().unwrap_or_default();
-        inputs.push(Input::of_bytes(name, copy, Some(Format::Csv)).map_err(misfit)?);
+        inputs.push(Input::of_bytes(name, copy, Some(Format::Csv)));
     }
 
-    let mut options = LoadOptions::default();
-    let delimiter = spelling.delimiter.as_deref().map(parse_delimiter).transpose();
-    options.delimiter =
-        delimiter.map_err(|problem| Failure::Misfit(format!("`delimiter`: {problem}")))?;
-    let mark = |typed| if typed == "comma" { DecimalMark::Comma } else { DecimalMark::Point };
-    let order = |typed| if typed == "dmy" { DateOrder::DayFirst } else { DateOrder::MonthFirst };
-    (options.decimal, options.date_order) =
-        (spelling.decimal.as_deref().map(mark), spelling.date_order.as_deref().map(order));
+    let options = LoadOptions::spelled(spelling).map_err(misfit)?;
     let (mut refusal, columns) = (None, &spec.columns);
     let read = read_alone(inputs, &options, columns, &mut |columns, rows| {
         refusal = fetch.push(columns, rows).err();

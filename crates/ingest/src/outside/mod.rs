@@ -1,12 +1,12 @@
 //! Reads outside sources. Their values take their types as those of a file do: exactly, or not at all.
 
-mod database;
+pub(crate) mod database;
 mod files;
 mod http;
-mod mysql;
+pub(crate) mod mysql;
 mod paging;
 mod parquet;
-mod postgres;
+pub(crate) mod postgres;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -17,8 +17,10 @@ use cellcube_cube::model::{SourceKind, SourceSpec};
 use cellcube_cube::{ColumnType, Field, column_name, quoted, suggestion};
 use cellcube_query::outside::{Connector, Failure, Fetch};
 
+pub(crate) use self::files::{WILDCARDS, in_s3};
 use crate::convert::convert;
 use crate::elements::Elements;
+use crate::error::Misfit;
 use crate::options::Missing;
 use crate::text::Style;
 
@@ -57,7 +59,7 @@ impl Connector for Connectors {
 }
 
 /// With its causes, which many errors leave out of their own text.
-fn down(error: impl Error) -> Failure {
+pub(crate) fn down(error: impl Error) -> Failure {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
         if !text.contains(&cause.to_string()) {
@@ -65,6 +67,11 @@ fn down(error: impl Error) -> Failure {
         }
     }
     Failure::Down(text)
+}
+
+/// With each `%20` and the like as its character.
+pub(crate) fn unescaped(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 /// Columns as the model keeps them. One with no type of ours is left out.
@@ -101,13 +108,20 @@ fn place_of<'a>(column: &Field, titles: impl Iterator<Item = &'a str> + Clone) -
     })
 }
 
-fn typed(column: &Field, values: &ArrayRef) -> Result<ArrayRef> {
-    let converted = match column.kind.element() {
+/// From text that a program has written.
+pub(crate) fn of_text(
+    kind: ColumnType,
+    values: &ArrayRef,
+) -> std::result::Result<ArrayRef, Misfit> {
+    match kind.element() {
         Some(element) => Elements { element, asked_for: true, missing: Missing::Error }
             .read_vectors(values, Style::PLAIN),
-        None => convert(values, column.kind, Style::PLAIN),
-    };
-    converted.map_err(|misfit| {
+        None => convert(values, kind, Style::PLAIN),
+    }
+}
+
+fn typed(column: &Field, values: &ArrayRef) -> Result<ArrayRef> {
+    of_text(column.kind, values).map_err(|misfit| {
         let (problem, name) =
             (misfit.problem.split("; ").next().unwrap_or_default().to_owned(), &column.name);
         Failure::Misfit(format!(

@@ -14,7 +14,7 @@ const BINARY: u16 = 63;
 
 /// The values that have been bound.
 #[derive(Default)]
-struct Mysql(Vec<Value>);
+pub(crate) struct Mysql(Vec<Value>);
 
 pub(super) async fn columns(spec: &SourceSpec, table: &[String]) -> Result<Found> {
     let (connection, natives) = connect(spec, table).await?;
@@ -43,12 +43,15 @@ pub(super) async fn read(spec: &SourceSpec, table: &[String], fetch: &mut Fetch)
     texts.flush(fetch)
 }
 
-async fn connect(spec: &SourceSpec, table: &[String]) -> Result<(Conn, Vec<Native<Own>>)> {
-    let url = spec.url.replacen("mariadb://", "mysql://", 1);
-    let options = OptsBuilder::from_opts(Opts::from_url(&url).map_err(down)?)
+pub(crate) fn options(url: &str) -> Result<OptsBuilder> {
+    let url = url.replacen("mariadb://", "mysql://", 1);
+    Ok(OptsBuilder::from_opts(Opts::from_url(&url).map_err(down)?)
         .prefer_socket(false)
-        .init(vec!["SET NAMES utf8mb4, time_zone = '+00:00'", "SET SESSION TRANSACTION READ ONLY"]);
-    let mut connection = Conn::new(options).await.map_err(down)?;
+        .init(vec!["SET NAMES utf8mb4, time_zone = '+00:00'", "SET SESSION TRANSACTION READ ONLY"]))
+}
+
+async fn connect(spec: &SourceSpec, table: &[String]) -> Result<(Conn, Vec<Native<Own>>)> {
+    let mut connection = Conn::new(options(&spec.url)?).await.map_err(down)?;
     let all = connection.prep(Mysql::everything(table)).await.map_err(down)?;
     let native = |column: &Column| Native {
         title: column.name_str().into_owned(),

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cellcube_cube::ColumnType;
 use cellcube_cube::model::SourceSpec;
@@ -21,19 +22,20 @@ use uuid::Uuid;
 use super::database::{Dialect, Native, decimal};
 use super::{Found, Result, TextRows, down, found};
 
+const SILENCE: Duration = Duration::from_secs(30);
+
 /// The values that have been bound, each as an array of text.
 #[derive(Default)]
-struct Postgres(Vec<Vec<String>>);
+pub(crate) struct Postgres(Vec<Vec<String>>);
 
-struct Connection {
-    client: Client,
-    natives: Vec<Native<Type>>,
+pub(crate) struct Connection {
+    pub client: Client,
     /// Dropping it hangs up.
     _driver: JoinSet<std::result::Result<(), tokio_postgres::Error>>,
 }
 
 pub(super) async fn columns(spec: &SourceSpec, table: &[String]) -> Result<Found> {
-    let natives = connect(spec, table).await?.natives;
+    let natives = connect(spec, table).await?.1;
     let (columns, mut warnings) = found(natives.iter().map(|own| (own.title.clone(), own.kind)))?;
     let rounded = natives
         .iter()
@@ -46,8 +48,8 @@ pub(super) async fn columns(spec: &SourceSpec, table: &[String]) -> Result<Found
 }
 
 pub(super) async fn read(spec: &SourceSpec, table: &[String], fetch: &mut Fetch) -> Result<()> {
-    let (connection, mut bound) = (connect(spec, table).await?, Postgres::default());
-    let sql = bound.select(spec, table, &connection.natives, &fetch.request)?;
+    let ((connection, natives), mut bound) = (connect(spec, table).await?, Postgres::default());
+    let sql = bound.select(spec, table, &natives, &fetch.request)?;
     let mut rows = pin!(connection.client.query_raw(&sql, &bound.0).await.map_err(failed)?);
     let mut texts = TextRows::new(spec, fetch);
     while let Some(row) = rows.try_next().await.map_err(failed)? {
@@ -67,14 +69,24 @@ fn failed(error: tokio_postgres::Error) -> Failure {
     }
 }
 
-async fn connect(spec: &SourceSpec, table: &[String]) -> Result<Connection> {
-    let modes = ["sslmode=verify-full", "sslmode=verify-ca"];
-    let url = modes.iter().fold(spec.url.clone(), |url, mode| url.replace(mode, "sslmode=require"));
-    let mut config: Config = url.parse().map_err(down)?;
-    config.application_name("cellcube");
-    let (client, connection) = config.connect(tls(url != spec.url)).await.map_err(down)?;
-    let mut driver = JoinSet::new();
-    driver.spawn(connection);
+impl Connection {
+    pub async fn open(written: &str) -> Result<Self> {
+        let modes = ["sslmode=verify-full", "sslmode=verify-ca"];
+        let url =
+            modes.iter().fold(written.to_owned(), |url, mode| url.replace(mode, "sslmode=require"));
+        let mut config: Config = url.parse().map_err(down)?;
+        // A feed must notice a server that has gone without a word.
+        config.application_name("cellcube").keepalives_idle(SILENCE).tcp_user_timeout(2 * SILENCE);
+        let (client, connection) = config.connect(tls(url != written)).await.map_err(down)?;
+        let mut driver = JoinSet::new();
+        driver.spawn(connection);
+        Ok(Self { client, _driver: driver })
+    }
+}
+
+async fn connect(spec: &SourceSpec, table: &[String]) -> Result<(Connection, Vec<Native<Type>>)> {
+    let connection = Connection::open(&spec.url).await?;
+    let client = &connection.client;
     // Within one transaction, so that a pooler hands these settings to no other client.
     let settings = format!(
         "BEGIN READ ONLY; SET LOCAL TimeZone = UTC; SET LOCAL DateStyle = ISO; \
@@ -88,10 +100,10 @@ async fn connect(spec: &SourceSpec, table: &[String]) -> Result<Connection> {
         kind: kind_of(column.type_(), column.type_modifier()),
         own: column.type_().clone(),
     };
-    Ok(Connection { natives: all.columns().iter().map(native).collect(), client, _driver: driver })
+    Ok((connection, all.columns().iter().map(native).collect()))
 }
 
-fn kind_of(own: &Type, modifier: i32) -> Option<ColumnType> {
+pub(crate) fn kind_of(own: &Type, modifier: i32) -> Option<ColumnType> {
     Some(match *own {
         Type::BYTEA => return None,
         Type::BOOL => ColumnType::Bool,

@@ -5,17 +5,20 @@
 
 use cellcube_cube::Place;
 
-use super::Input;
-use super::records::Records;
+use super::blocks::Block;
+use super::records::{Fault, Records};
+use super::{Source, csv};
 use crate::error::invalid;
 use crate::text::looks_like_data;
 use crate::{LoadOptions, Result};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_ROWS: usize = 64;
-const SAMPLE_BYTES: u64 = 1 << 20;
+const SAMPLE_BYTES: usize = 1 << 20;
+const SAMPLE_BLOCK_BYTES: usize = 32 << 10;
 const MAX_TITLE_ROWS: usize = 20;
 
+#[derive(Default)]
 pub(super) struct Dialect {
     pub delimiter: u8,
     pub header_line: u64,
@@ -47,11 +50,12 @@ impl Row {
 }
 
 impl Dialect {
-    pub fn find(input: &Input, place: &Place, options: &LoadOptions) -> Result<Self> {
+    pub fn find(source: &Source, options: &LoadOptions) -> Result<Self> {
         let labelled = options.transpose || !options.wide.is_empty();
         let (mut found, mut failure) = (Vec::new(), None);
-        for delimiter in options.delimiter.map_or(DELIMITERS.to_vec(), |given| vec![given]) {
-            match sample(input, place, delimiter) {
+        let given = source.margin().map(|_| b',').or(options.delimiter);
+        for delimiter in given.map_or(DELIMITERS.to_vec(), |given| vec![given]) {
+            match sample(source, delimiter) {
                 Ok(rows) => found.extend(Self::read(delimiter, &rows, labelled)),
                 Err(error) => _ = failure.get_or_insert(error),
             }
@@ -65,9 +69,14 @@ impl Dialect {
         }
         // Among equals the earlier separator wins.
         match (found.into_iter().rev().max_by_key(|dialect| dialect.score), failure) {
+            (Some(dialect), _) if dialect.titles.iter().any(|title| title.contains('\0')) => {
+                Err(csv::error(source, dialect.header_line, Fault::NoText))
+            }
             (Some(dialect), _) => Ok(dialect),
             (None, Some(error)) => Err(error),
-            (None, None) => Err(invalid!("{} is empty; it needs at least a header", place.file)),
+            (None, None) => {
+                Err(invalid!("{} is empty; it needs at least a header", source.place.file))
+            }
         }
     }
 
@@ -108,34 +117,46 @@ impl Dialect {
         })
     }
 
-    pub fn title_note(&self, file: &str) -> Option<String> {
-        let header = self.header_line;
+    pub fn title_note(&self, header: &Place) -> Option<String> {
+        let Place { file, unit, number } = header;
         self.has_title.then(|| {
             format!(
-                "{file}: line {header} was taken as the header, and what is above it as a title"
+                "{file}: {unit} {number} was taken as the header, and what is above it as a title"
             )
         })
     }
 }
 
 /// The first rows that are not blank. A fault after the first is left for the real reading.
-fn sample(input: &Input, place: &Place, delimiter: u8) -> Result<Vec<Row>> {
-    let mut records = Records::open(input, place, delimiter)?;
-    let mut rows = Vec::new();
-    while rows.len() < SAMPLE_ROWS {
-        let record = match records.next() {
-            Ok(Some(record)) => record,
+fn sample(source: &Source, delimiter: u8) -> Result<Vec<Row>> {
+    let (mut blocks, mut rows, mut bytes) = (csv::blocks(source, delimiter)?, Vec::new(), 0);
+    blocks.block_bytes = SAMPLE_BLOCK_BYTES;
+    loop {
+        let Block { bytes: block, line, .. } = match blocks.next() {
+            Ok(Some(block)) => block,
             Err(error) if rows.is_empty() => return Err(error),
-            _ => break,
+            _ => return Ok(rows),
         };
-        if !record.is_blank() {
+        let text = source.coding.text(block);
+        let mut records = Records::new(&text, line, delimiter, source.margin());
+        while let Some(record) = records.next() {
             // The start of a long field is enough to judge it by.
             let start = |field: &str| field[..field.floor_char_boundary(4096)].to_owned();
-            rows.push(Row { line: record.line, fields: record.fields().map(start).collect() });
-        }
-        if record.bytes_read > SAMPLE_BYTES && rows.len() >= 8 {
-            break;
+            match record.fault {
+                Some(fault) if rows.is_empty() => {
+                    return Err(csv::error(source, record.line, fault));
+                }
+                None | Some(Fault::NoText) if !record.is_blank() => {
+                    let fields = record.fields.iter().map(|field| start(field)).collect();
+                    rows.push(Row { line: record.line, fields });
+                }
+                None => {}
+                Some(_) => return Ok(rows),
+            }
+            bytes += record.text.len();
+            if rows.len() == SAMPLE_ROWS || (bytes > SAMPLE_BYTES && rows.len() >= 8) {
+                return Ok(rows);
+            }
         }
     }
-    Ok(rows)
 }

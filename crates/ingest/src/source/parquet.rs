@@ -1,10 +1,11 @@
 //! Reads Parquet as chunks of typed columns.
 
-use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
@@ -12,14 +13,58 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::TypePtr;
 
+use super::input::{Content, Reader};
 use super::typed::{plain_columns, to_plain};
-use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, Input, SourceColumn};
-use crate::Result;
+use super::{CHUNK_BYTES, CHUNK_ROWS, Chunk, Input, SourceColumn, Window};
+use crate::{LoadError, Result};
+
+/// An input, which stays open while it is read.
+struct File(Input, u64);
+
+impl File {
+    fn of(input: &Input) -> Result<Self> {
+        let mut input = input.clone();
+        if let Content::Path(path) = &input.content {
+            let window = std::fs::File::open(path).and_then(Window::whole);
+            input.content = Content::Spooled(window.map_err(LoadError::reading(&input.name))?);
+        }
+        input.length().map(|length| Self(input, length))
+    }
+
+    fn at(&self, start: u64) -> io::Result<Box<dyn Reader>> {
+        let mut reader = self.0.open().map_err(io::Error::other)?;
+        reader.seek(SeekFrom::Start(start)).map(|_| reader)
+    }
+}
+
+impl Length for File {
+    fn len(&self) -> u64 {
+        self.1
+    }
+}
+
+impl ChunkReader for File {
+    type T = BufReader<Box<dyn Reader>>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::new(self.at(start)?))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        if length as u64 > self.1.saturating_sub(start) {
+            return Err(ParquetError::EOF("it names bytes past its end".to_owned()));
+        }
+        let mut bytes = vec![0; length];
+        self.at(start)?.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
 
 pub(super) fn columns(input: &Input) -> Result<Vec<SourceColumn>> {
-    let file = input.file()?;
+    let file = File::of(input)?;
     Ok(plain_columns(input.guarded(|| open(file))?.schema()))
 }
 
@@ -29,7 +74,7 @@ pub(super) fn read(
     file_bytes: u64,
     visit: &mut dyn FnMut(Chunk) -> Result<()>,
 ) -> Result<()> {
-    let file = input.file()?;
+    let file = File::of(input)?;
     let builder = input.guarded(|| open(file))?;
     let roots = (0..wanted.len()).filter(|&column| wanted[column]);
     let mask = ProjectionMask::roots(builder.parquet_schema(), roots);

@@ -1,202 +1,183 @@
-//! Cuts delimited text into records, and knows on which line each begins.
+//! Cuts a block of delimited text into records and fields, and knows on which line each begins.
+//!
+//! Fields are borrowed, and found many bytes at a time. A parser that looks at each byte takes most
+//! of a load's time, and lets one stray quote swallow every row up to the next.
 
-use std::io::{BufRead, BufReader};
-use std::sync::Mutex;
+use std::borrow::Cow;
 
-use cellcube_cube::Place;
-use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+use memchr::{memchr, memchr3};
 
-use super::Input;
-use super::input;
-use crate::{LoadError, Result};
+use super::blocks::line_breaks;
 
-/// Room for several vectors of a million elements. It also bounds what one stray quote swallows.
-pub(super) const MAX_RECORD_BYTES: usize = 128 << 20;
 const MAX_FIELDS: usize = 1 << 20;
 
-/// Parsers that are done with, and their delimiters. Making one takes longer than reading a row.
-static IDLE: Mutex<Vec<(u8, Reader)>> = Mutex::new(Vec::new());
-const MAX_IDLE: usize = 16;
-
-pub(super) struct Records {
-    input: BufReader<Box<dyn input::Reader>>,
-    parser: Reader,
-    delimiter: u8,
-    place: Place,
-    lines: Lines,
-    text: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-pub(super) struct Record<'a> {
-    pub line: u64,
-    /// How far into the file it ends.
-    pub bytes_read: u64,
+pub(super) struct Records<'a> {
     text: &'a str,
-    ends: &'a [usize],
+    at: usize,
+    line: u64,
+    delimiter: u8,
+    /// For a sheet: each record begins with its row's number, and then so many empty fields.
+    margin: Option<usize>,
+    has_nul: bool,
+    fields: Vec<Cow<'a, str>>,
 }
 
-impl<'a> Record<'a> {
-    pub fn fields(&self) -> impl ExactSizeIterator<Item = &'a str> + Clone + use<'a> {
-        let (text, ends) = (self.text, self.ends);
-        (0..ends.len())
-            .map(move |field| &text[field.checked_sub(1).map_or(0, |f| ends[f])..ends[field]])
-    }
-
-    pub fn is_blank(&self) -> bool {
-        self.text.trim_start().is_empty()
-    }
+pub(super) struct Record<'r, 'a> {
+    pub line: u64,
+    pub text: &'a str,
+    pub fields: &'r [Cow<'a, str>],
+    pub fault: Option<Fault>,
 }
 
-#[derive(Default)]
-struct Lines {
-    ended: u64,
-    bytes: u64,
-    after_return: bool,
-}
-
-impl Lines {
-    /// A line ends at a line feed, a carriage return, or the two together.
-    fn pass(&mut self, bytes: &[u8]) {
-        for at in memchr::memchr2_iter(b'\n', b'\r', bytes) {
-            let after_return = if at == 0 { self.after_return } else { bytes[at - 1] == b'\r' };
-            self.ended += u64::from(bytes[at] == b'\r' || !after_return);
-        }
-        self.after_return = bytes.last().map_or(self.after_return, |&last| last == b'\r');
-        self.bytes += bytes.len() as u64;
-    }
-}
-
-/// Watches for text after a closing quote. The parser lets that pass, and so would let one stray
-/// quote swallow every row up to the next.
 #[derive(Clone, Copy, PartialEq)]
-enum Quoting {
-    FieldStart,
-    Plain,
-    Quoted,
-    Closed,
-    Broken,
+pub(super) enum Fault {
+    NoText,
+    /// Within one line, so that the rows after it are sound.
+    StrayQuote,
+    /// Over several.
+    LostQuote,
+    OpenQuote,
+    TooManyFields,
 }
 
-impl Quoting {
-    fn after(self, bytes: &[u8], delimiter: u8) -> Self {
-        let step = |state, &byte: &u8| match (state, byte) {
-            (Self::Broken, _) => Self::Broken,
-            (Self::Quoted, b'"') => Self::Closed,
-            (Self::Quoted, _) | (Self::FieldStart | Self::Closed, b'"') => Self::Quoted,
-            (_, b'\r' | b'\n') => Self::FieldStart,
-            _ if byte == delimiter => Self::FieldStart,
-            (Self::Closed, b' ') => Self::Closed,
-            (Self::Closed, _) => Self::Broken,
-            _ => Self::Plain,
-        };
-        // With no quote about, the last byte alone decides.
-        let quiet = self != Self::Closed && memchr::memchr(b'"', bytes).is_none();
-        bytes[if quiet { bytes.len().saturating_sub(1) } else { 0 }..].iter().fold(self, step)
+impl Record<'_, '_> {
+    pub fn is_blank(&self) -> bool {
+        self.fields.iter().all(|field| trimmed(field).is_empty())
     }
 }
 
-impl Records {
-    pub fn open(input: &Input, place: &Place, delimiter: u8) -> Result<Self> {
-        let idle = IDLE.lock().ok().and_then(|mut idle| {
-            let place = idle.iter().rposition(|&(own, _)| own == delimiter)?;
-            Some(idle.remove(place).1)
-        });
-        Ok(Self {
-            input: BufReader::with_capacity(
-                input.length()?.clamp(16, 256 << 10) as usize,
-                input.open()?,
-            ),
-            // The parser drops a byte-order mark itself.
-            parser: idle.unwrap_or_else(|| ReaderBuilder::new().delimiter(delimiter).build()),
-            delimiter,
-            place: place.clone(),
-            lines: Lines::default(),
-            text: vec![0; 1024],
-            ends: vec![0; 16],
+impl<'a> Records<'a> {
+    pub fn new(text: &'a str, line: u64, delimiter: u8, margin: Option<usize>) -> Self {
+        let has_nul = memchr(0, text.as_bytes()).is_some();
+        Self { text, at: 0, line, delimiter, margin, has_nul, fields: Vec::new() }
+    }
+
+    pub fn next(&mut self) -> Option<Record<'_, 'a>> {
+        let bytes = self.text.as_bytes();
+        while let &byte @ (b'\r' | b'\n') = bytes.get(self.at)? {
+            self.at += 1;
+            self.line += u64::from(byte == b'\n' || bytes.get(self.at) != Some(&b'\n'));
+        }
+        let (start, mut line, mut fault) = (self.at, self.line, None);
+        self.fields.clear();
+        let stop =
+            memchr3(b'\n', b'\r', b'"', &bytes[start..]).map_or(bytes.len(), |at| start + at);
+        if bytes.get(stop) == Some(&b'"') || stop - start > MAX_FIELDS {
+            fault = self.field_by_field();
+        } else {
+            split(&self.text[start..stop], self.delimiter, &mut self.fields);
+            self.at = stop;
+        }
+        let (mut text, mut fields) = (&self.text[start..self.at], &self.fields[..]);
+        if self.has_nul && text.contains('\0') {
+            fault = Some(Fault::NoText);
+        }
+        if let Some(margin) = self.margin {
+            line = fields[0].parse().unwrap_or(line);
+            text = text.get(fields[0].len() + 1 + margin..).unwrap_or_default();
+            fields = fields.get(1 + margin..).unwrap_or_default();
+        }
+        Some(Record { line, text, fields, fault })
+    }
+
+    fn field_by_field(&mut self) -> Option<Fault> {
+        let (text, bytes, first_line) = (self.text, self.text.as_bytes(), self.line);
+        let mut is_broken = false;
+        loop {
+            let mut quoted = None;
+            if bytes.get(self.at) == Some(&b'"') {
+                let Some(closing) = closing_quote(bytes, self.at) else {
+                    self.at = bytes.len();
+                    self.fields.push("".into());
+                    return Some(if is_broken { Fault::LostQuote } else { Fault::OpenQuote });
+                };
+                let inner = &text[self.at + 1..closing];
+                let is_plain = memchr3(b'"', b'\n', b'\r', inner.as_bytes()).is_none();
+                self.line += if is_plain { 0 } else { line_breaks(inner.as_bytes()) };
+                quoted =
+                    Some(if is_plain { inner.into() } else { inner.replace("\"\"", "\"").into() });
+                self.at = closing + 1;
+            }
+            let rest = &bytes[self.at..];
+            let length = memchr3(self.delimiter, b'\n', b'\r', rest).unwrap_or(rest.len());
+            is_broken |= quoted.is_some() && rest[..length].iter().any(|&byte| byte != b' ');
+            self.fields.push(quoted.unwrap_or(text[self.at..self.at + length].into()));
+            self.at += length;
+            if self.fields.len() > MAX_FIELDS {
+                self.at = bytes.len();
+                return Some(Fault::TooManyFields);
+            }
+            if bytes.get(self.at) != Some(&self.delimiter) {
+                let fault =
+                    if self.line == first_line { Fault::StrayQuote } else { Fault::LostQuote };
+                return is_broken.then_some(fault);
+            }
+            self.at += 1;
+        }
+    }
+}
+
+impl Fault {
+    /// `None` where the coding has the words.
+    pub fn problem(self) -> Option<String> {
+        Some(match self {
+            Self::NoText => return None,
+            Self::StrayQuote | Self::LostQuote => {
+                "a quote is out of place, or never closed; a field \
+                that opens with one must end with one, and any inside it must be doubled"
+                    .to_owned()
+            }
+            Self::OpenQuote => {
+                "a quote is never closed; the file may be cut off, so save it again".to_owned()
+            }
+            Self::TooManyFields => {
+                format!("a row may have at most {MAX_FIELDS} fields; check the file's line breaks")
+            }
         })
     }
 
-    pub fn next(&mut self) -> Result<Option<Record<'_>>> {
-        let (mut line, mut bytes, mut fields, mut quoting) = (None, 0, 0, Quoting::FieldStart);
-        loop {
-            let buffer = self.input.fill_buf().map_err(LoadError::reading(&self.place.file))?;
-            let (at_end, blank) = (buffer.is_empty(), |byte: &&u8| matches!(byte, b'\r' | b'\n'));
-            let gap = if line.is_none() { buffer.iter().take_while(blank).count() } else { 0 };
-            if gap > 0 {
-                self.lines.pass(&buffer[..gap]);
-                self.input.consume(gap);
-                continue;
-            }
-            if at_end && line.is_none() {
-                return Ok(None);
-            }
-            let line = *line.get_or_insert(self.lines.ended + 1);
-            let error = |problem: &str| Err(self.place.at(line).error(None, problem).into());
-
-            // A line break ends any record but one that is inside quotes.
-            let input = if at_end { &b"\n"[..] } else { buffer };
-            let (result, read, written, ended) =
-                self.parser.read_record(input, &mut self.text[bytes..], &mut self.ends[fields..]);
-            (bytes, fields) = (bytes + written, fields + ended);
-            if !at_end {
-                let passed = &buffer[..read];
-                let unmarked =
-                    passed.strip_prefix("\u{feff}".as_bytes()).filter(|_| self.lines.bytes == 0);
-                quoting = quoting.after(unmarked.unwrap_or(passed), self.delimiter);
-                self.lines.pass(passed);
-                self.input.consume(read);
-            }
-            match result {
-                _ if quoting == Quoting::Broken => {
-                    return error(
-                        "a quote is out of place, or never closed; a field that opens with one must end with one, and any inside it must be doubled",
-                    );
-                }
-                ReadRecordResult::InputEmpty if at_end && bytes + fields == 0 => return Ok(None),
-                ReadRecordResult::InputEmpty if at_end => {
-                    return error(
-                        "a quote is never closed; the file may be cut off, so save it again",
-                    );
-                }
-                ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
-                ReadRecordResult::OutputFull if bytes < MAX_RECORD_BYTES => {
-                    self.text.resize(2 * bytes, 0)
-                }
-                ReadRecordResult::OutputEndsFull if fields < MAX_FIELDS => {
-                    self.ends.resize(2 * fields, 0)
-                }
-                ReadRecordResult::OutputFull | ReadRecordResult::OutputEndsFull => {
-                    return error(&format!(
-                        "a row may have at most {} MiB and {MAX_FIELDS} fields; \
-                         look for a quote that is never closed",
-                        MAX_RECORD_BYTES >> 20
-                    ));
-                }
-                ReadRecordResult::Record => {
-                    let ends = &self.ends[..fields];
-                    let text = str::from_utf8(&self.text[..bytes]).ok().filter(|text| {
-                        !text.contains('\0') && ends.iter().all(|&end| text.is_char_boundary(end))
-                    });
-                    let Some(text) = text else {
-                        return error(
-                            "this is not UTF-8 text; save the file as CSV in UTF-8, or as Parquet",
-                        );
-                    };
-                    return Ok(Some(Record { line, bytes_read: self.lines.bytes, text, ends }));
-                }
-            }
-        }
+    /// Whether it leaves unknown where the next row begins.
+    pub fn spoils_the_rest(self) -> bool {
+        !matches!(self, Self::NoText | Self::StrayQuote)
     }
 }
 
-impl Drop for Records {
-    fn drop(&mut self) {
-        if let Ok(mut idle) = IDLE.lock() {
-            self.parser.reset();
-            idle.push((self.delimiter, std::mem::take(&mut self.parser)));
-            let excess = idle.len().saturating_sub(MAX_IDLE);
-            idle.drain(..excess);
+/// Of the field whose quote opens at `opening`.
+pub(super) fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
+    let mut at = opening + 1;
+    loop {
+        at += memchr(b'"', &bytes[at..])?;
+        if bytes.get(at + 1) != Some(&b'"') {
+            return Some(at);
+        }
+        at += 2;
+    }
+}
+
+#[inline]
+pub(crate) fn trimmed(text: &str) -> &str {
+    match text.as_bytes() {
+        [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~'] => text,
+        _ => text.trim(),
+    }
+}
+
+/// Eight bytes at a time: most fields are too short for a search of their own to pay.
+fn split<'a>(line: &'a str, delimiter: u8, fields: &mut Vec<Cow<'a, str>>) {
+    const LOW: u64 = u64::from_le_bytes([0x7f; 8]);
+    let (words, tail) = line.as_bytes().as_chunks::<8>();
+    let mut last = [!delimiter; 8];
+    last[..tail.len()].copy_from_slice(tail);
+    let mut start = 0;
+    for (index, word) in words.iter().chain([&last]).enumerate() {
+        let other = u64::from_le_bytes(*word) ^ u64::from_le_bytes([delimiter; 8]);
+        // The top bit of each byte that is zero.
+        let mut found = !(((other & LOW) + LOW) | other | LOW);
+        while found != 0 {
+            let at = 8 * index + found.trailing_zeros() as usize / 8;
+            fields.push(line[start..at].into());
+            (start, found) = (at + 1, found & (found - 1));
         }
     }
+    fields.push(line[start..].into());
 }

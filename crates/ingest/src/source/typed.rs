@@ -5,9 +5,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::util::display::array_value_to_string;
+use serde_json::Value;
 use uuid::Uuid;
 
-use super::SourceColumn;
+use super::{Chunk, SourceColumn};
 use crate::Result;
 
 const UUID_BYTES: i32 = 16;
@@ -41,4 +43,13 @@ pub(crate) fn plain(data_type: &DataType) -> DataType {
         }
         other => other.clone(),
     }
+}
+
+/// One row as an object, with each value as text.
+pub(super) fn json(columns: &[SourceColumn], chunk: &Chunk, row: usize) -> String {
+    let member = |(column, array): (&SourceColumn, &ArrayRef)| {
+        let text = array_value_to_string(array, row).ok().filter(|_| array.is_valid(row));
+        (column.title.clone(), Value::from(text))
+    };
+    Value::Object(columns.iter().zip(&chunk.columns).map(member).collect()).to_string()
 }

@@ -6,6 +6,7 @@
 use cellcube_cube::{ColumnType, quoted};
 use cellcube_vector::Element;
 
+use super::glance::{Glance, glance};
 use super::number::{is_missing_word, plain_number, respell};
 use super::vector::{is_code, looks_like_vector, split_vector};
 use super::{Style, Unread, boolean, time};
@@ -83,7 +84,20 @@ impl Votes {
 
 impl Evidence {
     /// `text` is trimmed, and not empty.
+    #[inline]
     pub fn observe(&mut self, text: &str, line: u64) {
+        match glance(text) {
+            Some(Glance::Whole) => self.whole += 1,
+            Some(Glance::Fraction) => {
+                self.fractions += 1;
+                self.votes.point += 1;
+            }
+            Some(Glance::Word) => self.word(text, line),
+            None => self.examine(text, line),
+        }
+    }
+
+    fn examine(&mut self, text: &str, line: u64) {
         if !text.bytes().any(|byte| byte.is_ascii_digit()) {
             return match boolean(text) {
                 Some(_) => self.booleans += 1,
@@ -167,6 +181,17 @@ impl Evidence {
         true
     }
 
+    /// Takes in later rows of the same file.
+    pub fn extend(&mut self, later: Self) {
+        self.whole += later.whole;
+        self.fractions += later.fractions;
+        self.fraction_if_point |= later.fraction_if_point;
+        self.fraction_if_comma |= later.fraction_if_comma;
+        self.votes.add(&later.votes);
+        self.add_others(&later);
+        self.first_code = self.first_code.take().or(later.first_code);
+    }
+
     /// Takes in the same column of another file, which is spelled in `style`.
     pub fn add(&mut self, other: &Self, style: Style) {
         let fractional = match style.mark {
@@ -176,6 +201,11 @@ impl Evidence {
         };
         self.whole += other.whole.saturating_sub(u64::from(fractional));
         self.fractions += other.fractions + other.whole.min(u64::from(fractional));
+        self.add_others(other);
+    }
+
+    /// Those that no spelling affects.
+    fn add_others(&mut self, other: &Self) {
         self.codes += other.codes;
         self.exponents += other.exponents;
         self.booleans += other.booleans;
@@ -268,4 +298,26 @@ impl Evidence {
             _ => None,
         }
     }
+}
+
+#[test]
+fn a_glance_sees_what_examining_does() {
+    let pieces = [
+        "", "-", "0", "1", "23", "456", "2026", ".", ",", " ", "/", ";", "e", "Mar", "x", "NA",
+        "true", "_",
+    ];
+    let mut seen = 0;
+    for number in 0..pieces.len().pow(4) {
+        let text = String::from_iter(
+            (0..4).map(|at| pieces[number / pieces.len().pow(at) % pieces.len()]),
+        );
+        if text.trim() == text && glance(&text).is_some() {
+            let (mut quick, mut slow) = (Evidence::default(), Evidence::default());
+            quick.observe(&text, 1);
+            slow.examine(&text, 1);
+            assert_eq!(format!("{quick:?}"), format!("{slow:?}"), "{text}");
+            seen += 1;
+        }
+    }
+    assert!(seen > 10_000, "{seen}");
 }

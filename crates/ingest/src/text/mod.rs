@@ -4,6 +4,7 @@
 //! it, the error names the flag that does.
 
 mod evidence;
+mod glance;
 mod number;
 mod time;
 mod vector;
@@ -11,7 +12,7 @@ mod vector;
 pub(crate) use evidence::{Evidence, Votes};
 pub(crate) use number::{decimal_units, is_missing_word, plain_number, whole_number};
 pub(crate) use time::moment;
-pub(crate) use vector::{looks_like_vector, split_vector};
+pub(crate) use vector::{is_code, looks_like_vector, split_vector};
 
 use crate::options::{DateOrder, DecimalMark};
 

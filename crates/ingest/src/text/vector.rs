@@ -39,6 +39,6 @@ pub(crate) fn looks_like_vector(text: &str) -> bool {
 }
 
 /// Digits with a leading zero, such as `007`.
-pub(super) fn is_code(text: &str) -> bool {
+pub(crate) fn is_code(text: &str) -> bool {
     text.len() > 1 && text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
 }

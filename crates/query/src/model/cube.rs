@@ -177,6 +177,20 @@ pub(super) fn compile(
     Ok(CubeSpec { hierarchies, rollups, ..written.clone() })
 }
 
+/// For a cube whose tables are still to be made. Like any, it is checked whenever it is used.
+pub(super) fn unchecked(entry: &CubeEntry) -> Result<CubeSpec> {
+    let levels = |typed: &[Text]| {
+        Vec::from_iter(typed.iter().map(|own| own.get_ref().trim().to_lowercase()))
+    };
+    let hierarchies = in_order(&entry.hierarchies).into_iter();
+    let hierarchies = hierarchies.map(|(name, members)| Ok((part_name(name)?, levels(members))));
+    Ok(CubeSpec {
+        hierarchies: hierarchies.collect::<Result<_>>()?,
+        rollups: entry.rollups.iter().map(|rollup| levels(rollup.get_ref())).collect(),
+        ..written(entry, &mut Places::new())?
+    })
+}
+
 /// All that can be read without the tables.
 fn written(entry: &CubeEntry, places: &mut Places) -> Result<CubeSpec> {
     let table = |typed: &Text| table_name(typed.get_ref()).map_err(|error| at(typed, error));

@@ -1,7 +1,10 @@
 //! Reads a model's TOML and checks all of it. A mistake is named with its line.
 
 mod cube;
+mod entry;
+mod feed;
 mod field;
+mod job;
 mod memory;
 mod sharing;
 mod source;
@@ -49,6 +52,8 @@ struct File {
     cubes: BTreeMap<Text, cube::CubeEntry>,
     memory: memory::MemoryEntry,
     sources: BTreeMap<Text, source::SourceEntry>,
+    feeds: BTreeMap<Text, entry::Written>,
+    jobs: BTreeMap<Text, entry::Written>,
     endpoints: BTreeMap<Text, sharing::EndpointEntry>,
     roles: BTreeMap<Text, sharing::RoleEntry>,
 }
@@ -142,16 +147,30 @@ impl Compiler<'_> {
         self.model.triggers = named(&file.triggers, |name, entry| self.trigger(name, entry))?;
         self.model.sources =
             named(&file.sources, |name, entry| self.source(name, entry).map(Arc::new))?;
+        self.model.feeds = named(&file.feeds, |name, entry| self.feed(name, entry).map(Arc::new))?;
+        let filled = named(&file.jobs, |name, written| {
+            self.filled_table(name, &mut entry::Entry::new(name, written))
+        })?;
+        self.model.jobs =
+            named(&file.jobs, |name, entry| self.job(name, entry, &filled).map(Arc::new))?;
+        self.warn_of_slots();
         let store = Arc::new(self.model.preview(self.store).hollow());
+        file.feeds.keys().try_for_each(|name| self.check_feed(name))?;
+        file.jobs.iter().try_for_each(|(name, entry)| self.check_job(name, entry, &store))?;
         let cube = |name: &Text, entry: &_| {
-            cube::compile(&self.engine.state, &store, name, entry, &mut self.warnings)
+            let unchecked = cube::unchecked(entry)?;
+            match self.is_pending("cube", name.get_ref(), unchecked.tables()) {
+                true => Ok(unchecked),
+                false => cube::compile(&self.engine.state, &store, name, entry, &mut self.warnings),
+            }
         };
         self.model.cubes = named(&file.cubes, cube)?;
         self.model.memory = memory::compile(&file.memory, &store, &mut self.warnings)?;
         self.model.roles = named(&file.roles, sharing::role)?;
         let store = Arc::new(self.model.preview(self.store).hollow());
         file.roles.iter().try_for_each(|(name, entry)| self.check_role(name, entry, &store))?;
-        self.model.endpoints = named(&file.endpoints, |_, entry| self.endpoint(entry, &store))?;
+        self.model.endpoints =
+            named(&file.endpoints, |name, entry| self.endpoint(name, entry, &store))?;
         Ok(())
     }
 

@@ -116,6 +116,7 @@ impl Compiler<'_> {
 
     pub(super) fn endpoint(
         &mut self,
+        name: &Text,
         entry: &EndpointEntry,
         store: &Snapshot,
     ) -> Result<EndpointSpec> {
@@ -148,9 +149,12 @@ impl Compiler<'_> {
         }
         let options = Options { no_rollups: true, ..Options::default() };
         let sql = bound.sql.clone();
-        self.engine
-            .describe(bound, known, store, &options)
-            .map_err(|error| at(&entry.sql, error))?;
+        let tables = self.tables_of(&sql).map_err(|error| at(&entry.sql, error))?;
+        if !self.is_pending("endpoint", name.get_ref(), &tables) {
+            self.engine
+                .describe(bound, known, store, &options)
+                .map_err(|error| at(&entry.sql, error))?;
+        }
         Ok(EndpointSpec {
             sql,
             title: entry.title.clone(),

@@ -211,7 +211,7 @@ fn is_bare_secret(name: &str, value: &str) -> bool {
     SECRET_NAMES.iter().any(|end| name.ends_with(end)) && variables(value).next().is_none()
 }
 
-fn check_url(url: &str) -> std::result::Result<(), &'static str> {
+pub(super) fn check_url(url: &str) -> std::result::Result<(), &'static str> {
     let Some((_, rest)) = url.split_once("://") else { return Ok(()) };
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
     let login = place.rsplit_once('@').and_then(|(login, _)| login.split_once(':'));

@@ -7,7 +7,7 @@ use url::form_urlencoded::byte_serialize;
 
 /// The values that have been filled in, each with what stood for it.
 #[derive(Default)]
-pub(crate) struct Secrets(Vec<(String, String)>);
+pub struct Secrets(Vec<(String, String)>);
 
 /// Where each `${NAME}` starts, and its name.
 pub(crate) fn variables(text: &str) -> impl Iterator<Item = (usize, &str)> {

@@ -251,7 +251,7 @@ impl std::fmt::Debug for Sources {
 }
 
 impl Failure {
-    fn cause(&self) -> &str {
+    pub fn cause(&self) -> &str {
         let (Self::Down(cause) | Self::Misfit(cause) | Self::Refused(cause)) = self;
         cause
     }

@@ -142,9 +142,9 @@ fn respelled(mut expr: Expr) -> Expr {
     expr
 }
 
-pub(crate) fn split_condition(text: &str) -> Result<Vec<String>, QueryError> {
+/// With its quotes as they were typed: only then is it written out faithfully.
+fn condition_as_typed(text: &str) -> Result<Expr, QueryError> {
     read_condition(text)?;
-    // Read again with its quotes as they were typed: only then is a part written out faithfully.
     let parser =
         Parser::new(&GenericDialect).with_options(ParserOptions::new().with_unescape(false));
     let whole = parser.try_with_sql(text).and_then(|mut parser| parser.parse_expr());
@@ -153,7 +153,17 @@ pub(crate) fn split_condition(text: &str) -> Result<Vec<String>, QueryError> {
         precedence::put_right(expr);
         ControlFlow::<()>::Continue(())
     });
-    let (mut parts, mut rest) = (Vec::new(), vec![whole]);
+    Ok(whole)
+}
+
+/// No value of the parameters may hold a quote.
+pub(crate) fn bound_condition(text: &str, parameters: &[Parameter]) -> Result<String, QueryError> {
+    let mut whole = condition_as_typed(text)?;
+    parameters::bind(&mut whole, parameters).map(|()| whole.to_string())
+}
+
+pub(crate) fn split_condition(text: &str) -> Result<Vec<String>, QueryError> {
+    let (mut parts, mut rest) = (Vec::new(), vec![condition_as_typed(text)?]);
     while let Some(expr) = rest.pop() {
         match expr {
             Expr::BinaryOp { left, op: BinaryOperator::And, right } => rest.extend([*right, *left]),

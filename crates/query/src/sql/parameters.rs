@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use cellcube_cube::{ColumnType, quoted};
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Query, TimezoneInfo, Value,
+    Array, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, TimezoneInfo, Value,
     VisitMut, VisitorMut,
 };
 
@@ -97,8 +97,8 @@ pub(crate) fn placeholder(expr: &Expr) -> Option<&str> {
 }
 
 /// Those that are not among `parameters` are left.
-pub(super) fn bind(query: &mut Query, parameters: &[Parameter]) -> Result<()> {
-    query.visit(&mut Binder(parameters)).break_value().map_or(Ok(()), Err)
+pub(super) fn bind(tree: &mut impl VisitMut, parameters: &[Parameter]) -> Result<()> {
+    tree.visit(&mut Binder(parameters)).break_value().map_or(Ok(()), Err)
 }
 
 struct Binder<'a>(&'a [Parameter]);

@@ -30,11 +30,12 @@ pub(super) fn try_hold(database: &Path, what: Held<'_>) -> Result<Option<Hold>> 
     let path = database.with_file_name(match what {
         Held::Batch(batch) => format!("load-{}.lock", batch.0),
         Held::Trigger(name) => format!("trigger-{:016x}.lock", Digest::of(name.as_bytes()).0),
+        Held::Task(name) => format!("task-{:016x}.lock", Digest::of(name.as_bytes()).0),
     });
     let file = File::create(&path).map_err(StoreError::io(&path))?;
     match file.try_lock() {
         // Its file stays: if it went, two rivals could each lock one of that name.
-        Ok(()) if matches!(what, Held::Trigger(_)) => Ok(Some(Box::new(file))),
+        Ok(()) if !matches!(what, Held::Batch(_)) => Ok(Some(Box::new(file))),
         Ok(()) => Ok(Some(Box::new(LockedFile { path, _file: file }))),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(StoreError::io(path)(error)),
