@@ -1,4 +1,4 @@
-"""Times DuckDB's durable load of a Parquet file into a new database file."""
+"""Times DuckDB's durable load of a file into a new database file."""
 
 import multiprocessing
 import time
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from contender import BenchmarkError
 
+PARQUET = "read_parquet(?)"
 # Settings by form. Compressing random floats costs time and saves little.
 FORMS: dict[str, dict[str, str]] = {
     "default settings": {},
@@ -17,7 +18,7 @@ FORMS: dict[str, dict[str, str]] = {
 }
 
 
-def load(database: Path, data: Path, rows: int, form: str) -> float:
+def load(database: Path, data: Path, rows: int, form: str, reader: str = PARQUET) -> float:
     """Returns the milliseconds from opening the database to the end of its checkpoint.
 
     Each load has a new process, as cellcube's has, but starting Python is not counted. The database
@@ -26,7 +27,7 @@ def load(database: Path, data: Path, rows: int, form: str) -> float:
     _remove(database)
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            elapsed_ms, stored = pool.submit(_load, database, data, FORMS[form]).result()
+            elapsed_ms, stored = pool.submit(_load, database, data, FORMS[form], reader).result()
     finally:
         _remove(database)
     if stored != rows:
@@ -34,14 +35,14 @@ def load(database: Path, data: Path, rows: int, form: str) -> float:
     return elapsed_ms
 
 
-def _load(database: Path, data: Path, settings: dict[str, str]) -> tuple[float, int]:
+def _load(database: Path, data: Path, settings: dict[str, str], reader: str) -> tuple[float, int]:
     import duckdb  # Here, so that its threads never start in the process that leads the run.
 
     start = time.perf_counter()
     with duckdb.connect(database) as connection:
         for name, value in {"enable_progress_bar": "false", **settings}.items():
             connection.execute(f"SET {name} = '{value}'")
-        connection.execute("CREATE TABLE loaded AS FROM read_parquet(?)", [str(data)])
+        connection.execute(f"CREATE TABLE loaded AS FROM {reader}", [str(data)])
         connection.execute("CHECKPOINT")
         elapsed_ms = (time.perf_counter() - start) * 1000
     with duckdb.connect(database, read_only=True) as connection:

@@ -61,6 +61,11 @@ def _run(options: Options) -> str:
 
         return desk_benchmark.render(desk_benchmark.run(options), options)
 
+    if options.workload == "ingest":
+        import ingest_benchmark
+
+        return ingest_benchmark.run(options)
+
     import risk_benchmark
     import risk_report
 
@@ -107,6 +112,8 @@ def _parse_options() -> Options:
         parser.error("wrk is missing; install it, as with `apt-get install wrk`")
     if "cached" in parts and not shutil.which("nginx"):
         parser.error("nginx is missing; install it, as with `apt-get install nginx-light`, on PATH")
+    if "stream" in parts and not shutil.which("nats-server"):
+        parser.error("nats-server is missing; install it, as with `apt-get install nats-server`")
     binaries = []
     if options.workload != "risk":
         binaries = [options.cellcube_binary]
@@ -154,6 +161,7 @@ def _parser(release: Path) -> argparse.ArgumentParser:
 
     parser.add_argument_group("the memory workload", "takes --trades, --load-rounds and --restarts")
     parser.add_argument_group("the gateway and desk workloads", "take --trades")
+    parser.add_argument_group("the ingest workload", "takes --trades, --orders and --load-rounds")
     return parser
 
 

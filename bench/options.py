@@ -12,6 +12,7 @@ PARTS = {
     "memory": ("replace", "compaction", "dates", "restart", "placing"),
     "gateway": ("cached", "mix"),
     "desk": (),
+    "ingest": ("csv", "flat", "stream"),
 }
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 HOST = "127.0.0.1"
-PATIENCE_SECS = 120
+PATIENCE_SECS = int(os.environ.get("CELLCUBE_PATIENCE_SECS", "120"))
 POLL_SECS = 0.005
 WEBHOOK_DELAY_SECS = 0.005
 
@@ -32,10 +32,11 @@ def cellcube(*arguments: str | Path) -> str:
     return done.stdout
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
+def wait_until(condition: Callable[[], object], what: str, seen: object = "") -> None:
+    """`seen` is shown if it never comes."""
     deadline = time.monotonic() + PATIENCE_SECS
     while not condition():
-        assert time.monotonic() < deadline, f"waited {PATIENCE_SECS} s for {what}"
+        assert time.monotonic() < deadline, f"waited {PATIENCE_SECS} s for {what} {seen}"
         time.sleep(POLL_SECS)
 
 

@@ -1,16 +1,18 @@
-"""Servers for sources to read, on loopback: a JSON service, PostgreSQL, MariaDB and S3."""
+"""Servers for sources and feeds, on loopback: a JSON service, PostgreSQL, MariaDB, NATS and S3."""
 
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -69,14 +71,48 @@ def json_service() -> Iterator[Service]:
             server.shutdown()
 
 
+class Process:
+    """A server in its own folder. `is_up` says whether it answers."""
+
+    def __init__(
+        self, command: list[str], folder: Path, is_up: Callable[[], bool], user: str | None = None
+    ) -> None:
+        self._command, self._folder, self._is_up, self._user = command, folder, is_up, user
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        with (self._folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(
+                self._command, cwd=self._folder, user=self._user, stdout=log, stderr=log
+            )
+        wait_until(self._is_up, self._command[0])
+
+    def stop(self, sign: signal.Signals = signal.SIGTERM) -> None:
+        if process := self._process:
+            process.send_signal(sign)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(3)
+            process.kill()
+            process.wait()
+
+    def crash(self) -> None:
+        """Ends it with no time to tidy up, and starts it again."""
+        # PostgreSQL's children would outlive a SIGKILL.
+        self.stop(signal.SIGQUIT if "postgres" in self._command[0] else signal.SIGKILL)
+        self.start()
+
+
 @dataclass(frozen=True)
 class Database:
     url: str  # With ${SOURCE_PASSWORD}.
     client: list[str]
     log: Path  # Of the statements that it has run.
+    process: Process
 
-    def run(self, sql: str) -> None:
-        subprocess.run(self.client, input=sql, text=True, check=True, stdout=subprocess.DEVNULL)
+    def run(self, sql: str) -> str:
+        """Returns the rows, with a tab between fields."""
+        done = subprocess.run(self.client, input=sql, text=True, check=True, stdout=subprocess.PIPE)
+        return done.stdout
 
 
 @contextmanager
@@ -100,22 +136,20 @@ def postgresql() -> Iterator[Database]:
         start += ["--auth-local=trust", "--auth-host=scram-sha-256"]
         subprocess.run(start, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
         serve = [f"{programs}/postgres", "-D", "data", "-h", HOST, "-p", str(port), "-k", name]
+        serve += ["-F", "-c", "log_statement=all", "-c", "wal_level=logical"]
         client = [
             "psql",
-            "-Xq",
-            "-v",
-            "ON_ERROR_STOP=1",
+            "-XqAtF\t",
+            "-vON_ERROR_STOP=1",
             "-h",
             name,
-            "-p",
-            str(port),
+            f"-p{port}",
             "postgres",
             "owner",
         ]
-        with _running([*serve, "-F", "-c", "log_statement=all"], folder, user):
-            _wait_for([*client, "-c", "SELECT 1"])
+        with _running(serve, folder, lambda: _works([*client, "-c", "SELECT 1"]), user) as process:
             url = f"postgres://reader:${{SOURCE_PASSWORD}}@{HOST}:{port}/postgres"
-            database = Database(url, client, folder / "log")
+            database = Database(url, client, folder / "log", process)
             database.run(f"CREATE USER reader PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data")
             yield database
 
@@ -139,15 +173,55 @@ def mariadb() -> Iterator[Database]:
         ]
         serve += [f"--bind-address={HOST}", f"--port={port}", "--skip-name-resolve"]
         client = ["mariadb", "--no-defaults", f"--socket={name}/socket", "--user=root"]
-        with _running(
-            [*serve, "--general-log", f"--general-log-file={name}/statements"], Path(name)
-        ):
+        serve += ["--general-log", f"--general-log-file={name}/statements"]
+        serve += ["--log-bin=binlog", "--binlog-format=ROW", "--server-id=1"]
+        with _running(serve, Path(name), lambda: _works([*client, "-e", "SELECT 1"])) as process:
             setup = "CREATE DATABASE shop CHARSET utf8mb4; GRANT SELECT ON shop.* TO reader "
-            setup += f"IDENTIFIED BY '{PASSWORD}'"
-            _wait_for([*client, "-e", setup])
+            subprocess.run([*client, "-e", f"{setup} IDENTIFIED BY '{PASSWORD}'"], check=True)
             url = f"mysql://reader:${{SOURCE_PASSWORD}}@{HOST}:{port}/shop"
-            client += ["--default-character-set=utf8mb4", "shop"]
-            yield Database(url, client, Path(name) / "statements")
+            own = [*client, "--default-character-set=utf8mb4", "--skip-column-names", "shop"]
+            yield Database(url, own, Path(name) / "statements", process)
+
+
+@dataclass(frozen=True)
+class Nats:
+    port: int
+    process: Process
+
+    @property
+    def url(self) -> str:
+        return f"nats://feeds:${{SOURCE_PASSWORD}}@{HOST}:{self.port}"
+
+    def ask(self, requests: Sequence[tuple[str, bytes]]) -> list[Any]:
+        """Sends each body to its subject, and returns JetStream's answers."""
+        login = json.dumps({"verbose": False, "user": "feeds", "pass": PASSWORD})
+        with socket.create_connection((HOST, self.port), 10) as line, line.makefile("rb") as lines:
+            line.sendall(f"CONNECT {login}\r\nSUB answers 1\r\n".encode())
+            for subject, body in requests:
+                line.sendall(b"PUB %b answers %d\r\n%b\r\n" % (subject.encode(), len(body), body))
+            bodies = (next(lines) for head in lines if head.startswith(b"MSG"))
+            answers = [json.loads(body) for body in islice(bodies, len(requests))]
+        assert len(answers) == len(requests) and not any("error" in own for own in answers), answers
+        return answers
+
+    def manage(self, action: str, **settings: Any) -> Any:
+        """Such as `CREATE.orders`."""
+        body = json.dumps(settings).encode() if settings else b""
+        return self.ask([(f"$JS.API.STREAM.{action}", body)])[0]
+
+    def publish(self, subject: str, *messages: Any) -> None:
+        bodies = (own if isinstance(own, bytes) else json.dumps(own).encode() for own in messages)
+        self.ask([(subject, body) for body in bodies])
+
+
+@contextmanager
+def nats() -> Iterator[Nats]:
+    [port] = _free_ports(1)
+    with TemporaryDirectory() as name:
+        serve = [shutil.which("nats-server") or "/usr/sbin/nats-server", "-js", "-sd", name]
+        serve += ["-a", HOST, "-p", str(port), "--user", "feeds", "--pass", PASSWORD]
+        with _running(serve, Path(name), lambda: _is_listening(port)) as process:
+            yield Nats(port, process)
 
 
 @contextmanager
@@ -167,28 +241,25 @@ def s3() -> Iterator[str]:
         serve = ["weed", "server", "-s3", f"-dir={name}", f"-ip={HOST}", "-s3.config=s3.json"]
         serve += ["-master.telemetry=false", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=16"]
         serve += [f"-{part}.localSocket={name}/{part}.socket" for part in ("filer", "s3")]
-        with _running([*serve, *(f"{flag}={port}" for flag, port in ports.items())], Path(name)):
-            wait_until(lambda: _is_listening(ports["-s3.port"]), "the S3 server")
+        serve += [f"{flag}={port}" for flag, port in ports.items()]
+        with _running(serve, Path(name), lambda: _is_listening(ports["-s3.port"])):
             yield f"http://{HOST}:{ports['-s3.port']}"
 
 
 @contextmanager
-def _running(command: list[str], folder: Path, user: str | None = None) -> Iterator[None]:
-    with (
-        (folder / "log").open("wb") as log,
-        subprocess.Popen(command, cwd=folder, user=user, stdout=log, stderr=log) as process,
-    ):
-        try:
-            yield
-        finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(3)
-            process.kill()
+def _running(
+    command: list[str], folder: Path, is_up: Callable[[], bool], user: str | None = None
+) -> Iterator[Process]:
+    process = Process(command, folder, is_up, user)
+    try:
+        process.start()
+        yield process
+    finally:
+        process.stop()
 
 
-def _wait_for(command: list[str]) -> None:
-    wait_until(lambda: subprocess.run(command, capture_output=True).returncode == 0, command[0])
+def _works(command: list[str]) -> bool:
+    return subprocess.run(command, capture_output=True).returncode == 0
 
 
 def _is_listening(port: int) -> bool:

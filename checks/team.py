@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from harness import HOST, PATIENCE_SECS, Server, binary, cellcube
+from harness import HOST, PATIENCE_SECS, Server, binary, cellcube, wait_until
 
 TRADES = """\
 trade_id,desk,book,day,quantity,pnl
@@ -118,6 +118,33 @@ class Team:
         self, query: str, token: str = "", headers: Mapping[str, str] | None = None, **given: Any
     ) -> Reply:
         return self.get("/v1/sql", token, headers, q=query, **given)
+
+    def records(self, *arguments: str) -> list[dict[str, Any]]:
+        """Returns what a command lists."""
+        answer = json.loads(self.run(*arguments, "--format", "json"))
+        names = [column["name"] for column in answer["columns"]]
+        return [dict(zip(names, row, strict=True)) for row in answer["rows"]]
+
+    def task(self, command: str, name: str, state: str = "") -> dict[str, Any]:
+        """Returns the line of a feed or a job, once it is in this state."""
+        line: dict[str, Any] = {}
+
+        def is_so() -> bool:
+            line.update(next(own for own in self.records(command) if own["name"] == name))
+            return state in ("", line["state"])
+
+        wait_until(is_so, f"{name} to be {state}", line)
+        return line
+
+    def comes_to(self, query: str, rows: Any) -> None:
+        """Waits until the server gives these rows."""
+        seen: dict[str, Any] = {}
+
+        def is_so() -> bool:
+            seen.update(answer=self.sql(query).json)
+            return bool(seen["answer"].get("rows") == rows)
+
+        wait_until(is_so, f"`{query}` to give {str(rows)[:500]}", seen)
 
     def metric(self, name: str, token: str = "") -> float:
         lines = self.get("/metrics", token).body.decode().splitlines()

@@ -120,7 +120,7 @@ fn an_update_is_a_load_with_an_author_and_a_reason_that_loses_no_row() {
     let space = two_days();
     space
         .run("update t --set \"id = 'Z'\" --where \"id = 'C'\" --author ann --reason \"wrong id\"");
-    assert!(space.run("log -n 1 --format csv").0.contains(",update,t,1,0,1,0,,,ann,wrong id"));
+    assert!(space.run("log -n 1 --format csv").0.contains(",update,t,1,0,1,0,0,,,ann,wrong id"));
     space.fails("update t --set \"id = 'A'\" --where \"id = 'Z'\"", &["the key of another"]);
     space.fails("update t --set \"qty = 1\" --where \"id = 'C'\"", &["no row of `t`"]);
     space.fails("update t --set \"qty = 1 FROM t\" --where true", &["--set"]);

@@ -18,6 +18,8 @@ use crate::waiting::wait;
 
 type Result<T> = std::result::Result<T, Fault>;
 
+/// The server's error for a right that is not of one table.
+const LACKS_RIGHT: u16 = 1227;
 const OR_COPY: &str = "or give the feed a `schedule` for full copies";
 const COLUMNS: &str = "
     SELECT column_name, data_type, column_type, character_set_name, numeric_precision, numeric_scale, datetime_precision, extra
@@ -40,6 +42,10 @@ pub(super) struct Table {
 
 fn failed(error: mysql_async::Error) -> Fault {
     match error {
+        mysql_async::Error::Server(own) if own.code == LACKS_RIGHT => Fault::Passing(format!(
+            "the database says: {}; grant REPLICATION SLAVE and REPLICATION CLIENT, {OR_COPY}",
+            own.message
+        )),
         mysql_async::Error::Server(own) => {
             Fault::Passing(format!("the database says: {}", own.message))
         }
