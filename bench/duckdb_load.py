@@ -7,7 +7,7 @@ from pathlib import Path
 
 from contender import BenchmarkError
 
-PARQUET = "read_parquet(?)"
+PARQUET = "FROM read_parquet(?)"
 # Settings by form. Compressing random floats costs time and saves little.
 FORMS: dict[str, dict[str, str]] = {
     "default settings": {},
@@ -42,7 +42,7 @@ def _load(database: Path, data: Path, settings: dict[str, str], reader: str) -> 
     with duckdb.connect(database) as connection:
         for name, value in {"enable_progress_bar": "false", **settings}.items():
             connection.execute(f"SET {name} = '{value}'")
-        connection.execute(f"CREATE TABLE loaded AS FROM {reader}", [str(data)])
+        connection.execute(f"CREATE TABLE loaded AS {reader}", [str(data)])
         connection.execute("CHECKPOINT")
         elapsed_ms = (time.perf_counter() - start) * 1000
     with duckdb.connect(database, read_only=True) as connection:

@@ -56,12 +56,21 @@ class Workload:
         expected = Expected([(name, times * count, times * total) for name, count, total in rows])
         expected.check(cellcube.sql(options.cellcube_binary, store, self.totals[0])[1], "cellcube")
 
-    def duckdb_reader(self) -> str:
-        """It is told the types, which cellcube has to find."""
+    def duckdb_readers(self) -> dict[str, str]:
+        """By form. It is told the types, which cellcube has to find."""
         with duckdb.connect() as connection:
             rows = connection.read_parquet(str(self.parquet))
             types = dict(zip(rows.columns, map(str, rows.types), strict=True))
-        return f"read_csv(?, auto_detect = false, header = true, columns = {types})"
+        read = "FROM read_csv(?, auto_detect = false, header = true, columns = {})".format
+        if "pnl" not in types:
+            return {"": read(types)}
+        as_text = read(types | {"pnl": "VARCHAR"})
+        # Its own reader of lists takes over twice as long as either.
+        lists = {"split": "string_split(pnl[2:-2], ',')", "as JSON": "pnl::JSON"}
+        return {
+            f", vectors {form}": f"SELECT * REPLACE ({items}::DOUBLE[] AS pnl) {as_text}"
+            for form, items in lists.items()
+        }
 
 
 def _workloads(options: Options, share: int = 1) -> list[Workload]:
@@ -83,8 +92,11 @@ def speed(options: Options) -> Part:
     for workload in _workloads(options):
         data, name = workload.csv(), workload.name
         store = data.with_suffix(".csv-store")
-        peer = partial(_load_duckdb, workload, workload.duckdb_reader())
-        forms = {form: partial(peer, form) for form in duckdb_load.FORMS}
+        forms = {
+            settings + form: partial(_load_duckdb, workload, reader, settings)
+            for form, reader in workload.duckdb_readers().items()
+            for settings in duckdb_load.FORMS
+        }
         best = fastest_form(f"duckdb, {name}", forms)
         entrants = {"duckdb": best}
         for load, flags in LOADS.items():
@@ -95,7 +107,9 @@ def speed(options: Options) -> Part:
 
         times_ms = {work: timing.median_ms for work, timing in timings.items()}
         size = f"{name}: {workload.rows:,} rows, {megabytes(data.stat().st_size)}"
-        rows.append([size, *(milliseconds(times_ms[work]) for work in [*LOADS, "duckdb"]), best.form])
+        rows.append(
+            [size, *(milliseconds(times_ms[work]) for work in [*LOADS, "duckdb"]), best.form]
+        )
         for load in LOADS:
             ratio = speedup({"cellcube": times_ms[load], "duckdb": times_ms["duckdb"]}, "duckdb")
             targets.append(target_row(f"{name} CSV, {load}", "as fast as DuckDB", ratio))

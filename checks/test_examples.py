@@ -6,7 +6,9 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
+import outside_servers
 from harness import binary
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
@@ -82,3 +84,19 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
         )
         assert done.returncode == 0, command + done.stderr
         assert steady(done.stdout) == steady(shown), command
+
+
+def test_the_pipeline_prints_what_its_readme_shows_and_leaves_nothing_behind():
+    folder = EXAMPLES / "pipeline"
+    command = [sys.executable, folder / "pipeline.py", "--binary", Path(binary()).absolute()]
+    with outside_servers.postgresql() as database, outside_servers.nats() as nats:
+        database.run("ALTER ROLE reader SUPERUSER")
+        urls = {"SHOP_DATABASE": database.url, "SHOP_NATS": nats.url}
+        password = quote(outside_servers.PASSWORD, safe="")
+        urls = {name: url.replace("${SOURCE_PASSWORD}", password) for name, url in urls.items()}
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=300, env=os.environ | urls
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert f"```\n{done.stdout}```" in (folder / "README.md").read_text()
+        assert not database.run("SELECT FROM pg_replication_slots UNION SELECT FROM pg_publication")

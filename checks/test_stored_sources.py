@@ -150,6 +150,16 @@ def test_files_in_s3(team, monkeypatch):
         team.serve()
         assert team.sql(JOINED).rows == JOINED_ROWS
         assert team.sql("SELECT sum(pnl) FROM parts WHERE id > 0").rows == [[[2.0, 3.0]]]
+
+        assert "3 added" in team.run("load", "loaded", "s3://bank/parts/")
+        assert "no file at" in team.fails("load", "loaded", "s3://bank/none/*.csv")
+        team.apply(team.run("model") + '\nfeeds.fed.url = "s3://bank/parts/"')
+        team.comes_to("SELECT sum(pnl) FROM fed", [[[3.0, 3.0]]])
+        table = pa.table({"id": [2], "pnl": [[5.0, 5.0]]})
+        pq.write_table(table, "bank/parts/2.parquet", filesystem=bucket)
+        team.run("feeds", "run", "fed")
+        assert team.sql("SELECT sum(pnl) FROM fed").rows == [[[7.0, 6.0]]]
+
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-secret")
         message = team.fails("sql", JOINED)
         assert "`books`" in message and "another-secret" not in message

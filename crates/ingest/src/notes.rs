@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, StringArray};
 use cellcube_cube::write::Rows;
 use cellcube_cube::{Labels, Place, TableSchema, quoted};
+
+use crate::source::trimmed;
 
 #[derive(Default)]
 pub(crate) struct Watch {
@@ -22,10 +24,10 @@ pub(crate) struct Watch {
 struct Sightings(BTreeMap<usize, (Place, String)>);
 
 impl Sightings {
-    fn look(&mut self, rows: &Rows, id: usize, is_wanted: fn(&str) -> bool) {
+    fn look(&mut self, rows: &Rows, id: usize, is_wanted: impl Fn(&str) -> bool) {
         if let Some(texts) = rows.columns[id].as_string_opt::<i32>()
             && !self.0.contains_key(&id)
-            && let Some(row) = texts.iter().position(|text| text.is_some_and(is_wanted))
+            && let Some(row) = texts.iter().position(|text| text.is_some_and(&is_wanted))
         {
             self.0.insert(id, (rows.place(row), texts.value(row).to_owned()));
         }
@@ -41,8 +43,10 @@ impl Sightings {
 impl Watch {
     pub fn observe(&mut self, schema: &TableSchema, rows: &Rows) {
         for (id, array) in rows.columns.iter().enumerate() {
-            self.totals.look(rows, id, is_total);
-            self.padded.look(rows, id, |member| member.trim().len() < member.len());
+            if array.as_string_opt().is_some_and(may_have_any) {
+                self.totals.look(rows, id, is_total);
+                self.padded.look(rows, id, |member| trimmed(member).len() < member.len());
+            }
             if schema.columns[id].kind.element().is_some()
                 && let Some(nulls) = array.nulls()
                 && let Some(row) = nulls.iter().position(|valid| !valid)
@@ -89,8 +93,32 @@ impl Watch {
     }
 }
 
+/// By the first and the last byte of each text, with no branch: it sees every one that a load has.
+fn may_have_any(texts: &StringArray) -> bool {
+    const fn marks(letters: &[u8]) -> [u8; 256] {
+        let (mut marks, mut at) = ([0; 256], 0);
+        while at < 256 {
+            marks[at] = if (at as u8).is_ascii_graphic() { 0 } else { 2 };
+            at += 1;
+        }
+        at = 0;
+        while at < letters.len() {
+            marks[letters[at] as usize] = 1;
+            at += 1;
+        }
+        marks
+    }
+    const ENDS: [[u8; 256]; 2] = [marks(b"agstAGST"), marks(b"lsLS")];
+    let mark = |end: usize, at: i32| {
+        texts.value_data().get(at as usize).map_or(0, |&byte| ENDS[end][usize::from(byte)])
+    };
+    let sums = texts.value_offsets().windows(2).map(|span| mark(0, span[0]) + mark(1, span[1] - 1));
+    sums.fold(0, u8::max) >= 2
+}
+
 fn is_total(member: &str) -> bool {
+    let member = trimmed(member);
     ["all", "total", "totals", "subtotal", "grand total"]
         .iter()
-        .any(|word| member.trim().eq_ignore_ascii_case(word))
+        .any(|word| member.eq_ignore_ascii_case(word))
 }

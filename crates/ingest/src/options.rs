@@ -47,7 +47,7 @@ pub struct LoadOptions {
     pub date_order: Option<DateOrder>,
     /// The encoding of text, such as `windows-1252`, if it is not UTF-8.
     pub encoding: Option<String>,
-    /// The sheet of a workbook, by its name or its number.
+    /// The sheet of a workbook that has several.
     pub sheet: Option<String>,
     /// The table gains the columns that it lacks, and is null in those that a file lacks.
     pub add_columns: bool,

@@ -91,7 +91,7 @@ pub struct Spelling {
           value_parser = choice([("error", Missing::Error), ("zero", Missing::Zero)]))]
     missing: Missing,
 
-    /// The sheet of a workbook, by its name or its number
+    /// The sheet of a workbook that has several
     #[arg(long, value_name = "NAME", help_heading = SPELLING)]
     sheet: Option<String>,
     /// The encoding of text that is not UTF-8, such as windows-1252, gbk or utf-16le

@@ -12,7 +12,10 @@ fn ago(days: u64) -> String {
 #[test]
 fn a_daily_job_catches_up_and_runs_again_for_a_range() {
     let (space, [first, second, third]) = (Workspace::new(), [4, 3, 2].map(ago));
-    space.load(&format!("day,x\n{first},1.10\n{first},2.25\n{second},3\n{third},4\n"), "--type x=decimal(9,2)");
+    space.load(
+        &format!("day,x\n{first},1.10\n{first},2.25\n{second},3\n{third},4\n"),
+        "--type x=decimal(9,2)",
+    );
     space.apply(&format!(
         "[jobs.daily]\nsql = 'SELECT day, sum(x) AS x FROM t WHERE day = $date GROUP BY day'\n\
          replace = 'day = $date'\nschedule = '30 2 * * *'\nsince = {first}"
@@ -23,7 +26,10 @@ fn a_daily_job_catches_up_and_runs_again_for_a_range() {
         assert_eq!(daily(), "3.35 / 3.00 / 4.00");
     }
     space.load(&format!("day,x\n{first},10\n{third},40\n"), "--replace true");
-    assert_eq!(space.run(&format!("jobs run daily --from {first} --to {second}")).0.lines().count(), 2);
+    assert_eq!(
+        space.run(&format!("jobs run daily --from {first} --to {second}")).0.lines().count(),
+        2
+    );
     assert_eq!(daily(), "10.00 / 4.00");
     space.fails("jobs run daily --from 2999-01-01", &["no period"]);
 }
@@ -48,10 +54,19 @@ fn jobs_follow_their_inputs_retry_and_can_be_paused() {
     );
     let _server = Server::start(&space);
     let paid = |text: &str| {
-        eventually(|| space.command("sql --format csv \"FROM b\"").output().unwrap().stdout == format!("paid\n{text}\n").as_bytes());
+        eventually(|| {
+            space.command("sql --format csv \"FROM b\"").output().unwrap().stdout
+                == format!("paid\n{text}\n").as_bytes()
+        });
     };
     let says = |parts: &[&str]| {
-        eventually(|| space.run("jobs --format csv").0.lines().any(|line| parts.iter().all(|part| line.contains(part))));
+        eventually(|| {
+            space
+                .run("jobs --format csv")
+                .0
+                .lines()
+                .any(|line| parts.iter().all(|part| line.contains(part)))
+        });
     };
     paid("60");
     space.load("n\n-2\n", "");
@@ -79,9 +94,9 @@ fn a_job_spills_what_is_larger_than_memory() {
     let space = Workspace::new();
     space.apply(
         "jobs.j = { every = '1d', sql = \"SELECT value AS n, repeat('x', 300) || (value % 1000) AS pad \
-         FROM range(500000) ORDER BY pad, n\" }",
+         FROM range(700000) ORDER BY pad, n\" }",
     );
-    assert!(space.run("jobs run j --memory 128MB").0.starts_with("j: 500000 added"));
+    assert!(space.run("jobs run j --memory 192MiB").0.starts_with("j: 700000 added"));
 }
 
 #[test]

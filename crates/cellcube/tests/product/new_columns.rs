@@ -22,12 +22,18 @@ fn a_table_gains_columns_that_its_past_lacks() {
         let all = "FROM t ORDER BY id";
         for _ in 0..2 {
             assert_eq!(space.rows(all), "a,1,, / b,2,, / c,3,FX,1.0;2.0 / d,,,3.0;4.0");
-            assert_eq!(space.rows("SELECT desk, sum(v), sum(n) FROM t GROUP BY 1 ORDER BY 1"), "FX,1.0;2.0,3 / ,3.0;4.0,3");
+            assert_eq!(
+                space.rows("SELECT desk, sum(v), sum(n) FROM t GROUP BY 1 ORDER BY 1"),
+                "FX,1.0;2.0,3 / ,3.0;4.0,3"
+            );
             assert_eq!(space.rows_at(all, "before"), "a,1 / b,2");
             space.run("checkpoint");
         }
         space.load("id,n\ne,5\n", "--branch side");
-        assert_eq!(space.run(&format!("sql --format csv --branch side \"{all}\"")).0, "id,n\na,1\nb,2\ne,5\n");
+        assert_eq!(
+            space.run(&format!("sql --format csv --branch side \"{all}\"")).0,
+            "id,n\na,1\nb,2\ne,5\n"
+        );
         space.run("update t --set \"desk = 'EQ'\" --where \"id = 'a'\"");
         space.run("revert wider");
         assert_eq!(space.rows(all), "a,1,EQ, / b,2,, / d,,,3.0;4.0");

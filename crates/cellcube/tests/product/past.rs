@@ -38,7 +38,7 @@ fn a_report_reads_the_same_at_a_version_a_time_and_a_tag() {
     }
     assert!(space.run("describe t --at eod-1").0.contains("f64[]"));
     assert_eq!(logged(&space, 2), ["load", "drop", "load", "tag", "load"]);
-    let first = format!("{version},{time},load,t,2,0,0,0,in.csv,eod-1,ann,first\n");
+    let first = format!("{version},{time},load,t,2,0,0,0,0,in.csv,eod-1,ann,first\n");
     assert!(space.run("log t --format csv").0.ends_with(&first));
 }
 

@@ -16,12 +16,16 @@ fn the_good_rows_are_loaded_and_each_bad_one_is_listed_as_written() {
     space.load("id,x,v\nz,0.5,0;0\n", "--key id");
     let file = "id,x,v\na,1,1;2\nb,N/A,1;2\nc,3\n,4,1;2\na,5,1;2\nd,6,1;2;3\n=e,\"7\"x,1;2\nf,8,1;NaN\ng,9,3;4\n";
     space.refuses(file, "", &["line 4"]);
-    assert!(space.load(file, "--rejects bad.csv").ends_with("2 added, 0 changed, 0 removed, 0 unchanged, 7 rejected"));
+    assert!(
+        space
+            .load(file, "--rejects bad.csv")
+            .ends_with("2 added, 0 changed, 0 removed, 0 unchanged, 7 rejected")
+    );
     assert_eq!(space.rows("SELECT id, x FROM t ORDER BY id"), "a,1.0 / g,9.0 / z,0.5");
     let text = fs::read_to_string(space.path("bad.csv")).unwrap();
     assert!(text.contains("`N/A` is not a number") && text.contains(",\"b,N/A,1;2\"\n"), "{text}");
     assert!(text.contains("\"'=e,"), "a spreadsheet would run it: {text}");
-    assert_eq!(listed(&space), "3,x / 4,v / 5,id / 6,id / 7,v / 8, / 9,v");
+    assert_eq!(listed(&space), "3,x / 4,v / 5,id / 6, / 7,v / 8, / 9,v");
     let log = space.run("log t -n 1 --format csv").0;
     assert!(log.contains("unchanged,rejected") && log.contains(",2,0,0,0,7,in.csv"), "{log}");
 }
@@ -32,7 +36,10 @@ fn a_key_of_many_rows_is_loaded_whole_or_not_at_all() {
     let file = "id,s,x\na,1,1.5\nb,1,2.5\nb,2,oops\na,2,3.5\n,1,4.5\n";
     let flags = "--key id --scenario s --value x --rejects bad.csv";
     assert!(space.load(file, flags).ends_with("3 rejected"));
-    assert_eq!((space.rows("FROM t"), listed(&space)), ("a,1.5;3.5".into(), "3,x / 4,x / 6,id".into()));
+    assert_eq!(
+        (space.rows("FROM t"), listed(&space)),
+        ("a,1.5;3.5".into(), "3,x / 4,x / 6,id".into())
+    );
     space.refuses(file, &format!("{flags} --missing zero"), &["would change the vectors"]);
 }
 
@@ -58,7 +65,13 @@ fn a_dry_run_shows_what_the_load_then_does_and_stores_nothing() {
     let file = "Report\nID;Day;s1;s2\na;13.03.2026;1,5;2\nb;13.03.2026;3;4\nc;13.03.2026;5;6\n";
     let flags = "--key id --wide pnl=s* --replace true";
     let shown = space.file("in.csv", file).run(&format!("load t in.csv {flags} --dry-run")).0;
-    for part in ["CSV, separator `;`, header on line 2", "f64[]", "across 2 columns", "2026-03-13", "3 added"] {
+    for part in [
+        "CSV, separator `;`, header on line 2",
+        "f64[]",
+        "across 2 columns",
+        "2026-03-13",
+        "3 added",
+    ] {
         assert!(shown.contains(part), "{shown}");
     }
     assert!(!space.path("cellcube-data").exists());

@@ -126,3 +126,23 @@ fn json_lines_keep_their_numbers_and_name_their_faults() {
         space.file("in.jsonl", lines).fails("load u in.jsonl", &["in.jsonl, line 2", cause]);
     }
 }
+
+#[test]
+fn a_packed_body_is_held_to_the_limit_and_a_dry_run_stores_nothing() {
+    let space = Workspace::new();
+    let server = Server::of(&mut space.command("serve --listen 127.0.0.1:0 --max-body 1MB"));
+    let packed =
+        |rows| zstd::encode_all(format!("n\n{}", "7\n".repeat(rows)).as_bytes(), 1).unwrap();
+    let send = |query, rows| {
+        server.send(&format!("POST /v1/tables/t/rows{query}"), "text/csv", &packed(rows))
+    };
+    let (status, problem) = send("", 1 << 20);
+    assert!(
+        status == 400 && problem["detail"].as_str().unwrap().contains("unpacks to over"),
+        "{problem}"
+    );
+    let report = send("?dry_run=true", 2).1;
+    assert_eq!((&report["added"], &report["dry_run"]["rows"]), (&json!(2), &json!([[7], [7]])));
+    server.refuses("FROM t", "no table");
+    assert_eq!(send("", 2).1["added"], 2);
+}

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, StringArray, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, NullArray, NullBufferBuilder,
+    StringArray, StringBuilder, UInt16Array, UInt32Array,
+};
 use arrow::buffer::MutableBuffer;
 use arrow::compute::{cast, concat, interleave, take};
 use arrow::datatypes::{DataType, UInt16Type};
@@ -111,6 +114,8 @@ pub(super) fn gather_column(
     placement: Option<&Arc<Placement>>,
     reach: impl Fn(usize),
 ) -> Result<Built> {
+    let is_plain_text = kind == ColumnType::Text
+        && parts.iter().all(|(columns, _)| *columns[id].data_type() == DataType::Utf8);
     let parts = parts.iter().enumerate().map(|(at, (columns, rows))| {
         reach(at);
         (&columns[id], rows)
@@ -126,10 +131,39 @@ pub(super) fn gather_column(
         }
         return builder.finish();
     }
+    if is_plain_text {
+        return Ok((coded(parts)?, None));
+    }
     let plain =
         |(column, rows): (&ArrayRef, &UInt32Array)| cast(&take(column, rows, None)?, &kind.arrow());
     let pieces = parts.map(plain).collect::<std::result::Result<Vec<_>, _>>()?;
     Ok((seal_scalars(concat(&pieces.iter().map(Arc::as_ref).collect::<Vec<_>>())?)?, None))
+}
+
+/// As [`seal_scalars`] would give these texts, with no copy of them first.
+fn coded<'a>(parts: impl Iterator<Item = (&'a ArrayRef, &'a UInt32Array)>) -> Result<ArrayRef> {
+    let (mut words, mut places) = (StringBuilder::new(), foldhash::HashMap::default());
+    let (mut codes, mut nulls) = (Vec::new(), NullBufferBuilder::new(0));
+    for (column, rows) in parts {
+        let texts = column.as_string::<i32>();
+        codes.extend(rows.values().iter().map(|&row| {
+            let is_valid = texts.is_valid(row as usize);
+            nulls.append(is_valid);
+            if !is_valid {
+                return 0;
+            }
+            let text = texts.value(row as usize);
+            places.get(text.as_bytes()).copied().unwrap_or_else(|| {
+                let code =
+                    u16::try_from(places.len()).expect("a segment has no more rows than codes");
+                words.append_value(text);
+                places.insert(text.as_bytes(), code);
+                code
+            })
+        }));
+    }
+    let codes = UInt16Array::new(codes.into(), nulls.finish());
+    seal_scalars(Arc::new(DictionaryArray::try_new(codes, Arc::new(words.finish()))?))
 }
 
 /// One column of rows that are scattered over `segments`. Each place is a segment's and a row's.

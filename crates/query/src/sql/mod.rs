@@ -3,6 +3,7 @@
 mod limits;
 mod parameters;
 mod precedence;
+mod using;
 
 use std::ops::ControlFlow;
 
@@ -57,7 +58,9 @@ fn parse(
         limits::check_tree(query)?;
         name_columns(&mut query.body);
         adapt(query)?;
-        let _ = VisitMut::visit(query, &mut Respell);
+        if let ControlFlow::Break(problem) = VisitMut::visit(query, &mut Respell) {
+            return Err(QueryError::Invalid(problem.to_owned()));
+        }
     }
     Ok(statement)
 }
@@ -233,17 +236,17 @@ fn name_columns(mut body: &mut SetExpr) {
 struct Respell;
 
 impl VisitorMut for Respell {
-    type Break = ();
+    type Break = &'static str;
 
     /// `FROM t` alone would give rows of no columns.
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
         if select.projection.is_empty() {
             select.projection.push(SelectItem::Wildcard(WildcardAdditionalOptions::default()));
         }
-        ControlFlow::Continue(())
+        using::put_right(select)
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         precedence::put_right(expr);
         parameters::as_list(expr).into_iter().for_each(|list| *expr = list);
         // DataFusion's `float` has 32 bits. Ours has 64, as Postgres's has.

@@ -2,7 +2,8 @@
 
 pub(super) const ANSWER: &str = "Answer text/csv application/vnd.apache.arrow.stream \
     application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
-const ROWS: &str = "text/csv application/x-ndjson application/vnd.apache.parquet application/vnd.apache.arrow.stream";
+const ROWS: &str = "text/csv application/x-ndjson application/vnd.apache.parquet application/vnd.apache.arrow.stream \
+                    application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 /// What every route takes that gives an [`ANSWER`].
 pub(super) const ASKING: &str =
     "at?:text branch?:text format?:json|csv|arrow|xlsx cache?:on|off rollups?:on|off stream?:bool";
@@ -174,7 +175,7 @@ pub(super) const ROUTES: &[Route] = &[
         takes: "cube:text measures?:text[] by?:text[] where?:text[] having?:text order?:text[] limit?:count param?:text[] \
                 ignore?:text[] vector?:text[] set?:text[] type?:text[] wide?:text[] labels?:text \
                 scenario?:text value?:text transpose?:bool missing?:error|zero decimal?:point|comma \
-                date_order?:dmy|mdy delimiter?:text",
+                date_order?:dmy|mdy delimiter?:text sheet?:text encoding?:text",
         body: ROWS,
         gives: ANSWER,
         ..Route::PLAIN
@@ -233,7 +234,7 @@ pub(super) const ROUTES: &[Route] = &[
         takes: "table:text key?:text[] slicer?:text[] ignore?:text[] vector?:text[] set?:text[] type?:text[] \
                 wide?:text[] where?:text replace?:text message?:text reason?:text branch?:text labels?:text scenario?:text \
                 value?:text transpose?:bool missing?:error|zero decimal?:point|comma \
-                date_order?:dmy|mdy delimiter?:text",
+                date_order?:dmy|mdy delimiter?:text sheet?:text encoding?:text add_columns?:bool dry_run?:bool",
         body: ROWS,
         gives: "Load",
         ..Route::PLAIN

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-pub(super) const SHAPES: [(&str, &str); 35] = [
+pub(super) const SHAPES: [(&str, &str); 37] = [
     ("Problem", "type:text title:text status:int detail:text results?:PutResult[] version?:text"),
     (
         "Answer",
@@ -32,8 +32,10 @@ pub(super) const SHAPES: [(&str, &str); 35] = [
     ("EndpointParameter", "name:text type:text required:bool default:text[]?"),
     (
         "Load",
-        "table:text version:text added:count changed:count unchanged:count removed:count warnings:text[]",
+        "table:text version:text added:count changed:count unchanged:count removed:count warnings:text[] dry_run?:DryRun",
     ),
+    ("DryRun", "read_as:text columns:DryRunColumn[] rows:any[][]"),
+    ("DryRunColumn", "name:text type:text role:text from:text is_new:bool"),
     (
         "Cell",
         "row_key:uuid column:text ref_key:count body:any added_id:count created_at:date-time table?:text",
