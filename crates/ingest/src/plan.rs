@@ -1,6 +1,6 @@
 //! From flags and surveyed files to a table's schema, and from chunks to its columns.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, NullArray, StringArray, new_null_array};
@@ -33,6 +33,8 @@ pub(crate) struct Plan {
     without_codes: Vec<usize>,
     /// The type in which the labels of scenarios are read.
     label_kind: ColumnType,
+    /// By their lower case, the labels of `--wide` that the table or an earlier file spells in one way.
+    spellings: HashMap<String, Option<String>>,
 }
 
 /// What `--type` and `--vector` say, by column name.
@@ -184,7 +186,17 @@ impl Plan {
                  fractions; if it is an item, put a column of labels before it"
             ));
         }
-        Ok(Self { schema, notes, asked, missing: options.missing, without_codes, label_kind })
+        let spellings =
+            if options.wide.is_empty() { HashMap::new() } else { spellings(target, files) };
+        Ok(Self {
+            schema,
+            notes,
+            asked,
+            missing: options.missing,
+            without_codes,
+            label_kind,
+            spellings,
+        })
     }
 
     /// For each of the table's columns, where `file` has it.
@@ -231,9 +243,15 @@ impl Plan {
 
     /// The labels that a file's titles give to its wide vectors.
     pub fn wide_labels(&self, file: &File) -> BTreeMap<usize, Labels> {
-        let titles = |columns: &[usize]| {
-            columns.iter().map(|&at| file.source.columns[at].title.clone()).collect()
+        let title = |&at: &usize| {
+            let title = &file.source.columns[at].title;
+            self.spellings
+                .get(&title.to_lowercase())
+                .and_then(Option::as_ref)
+                .unwrap_or(title)
+                .clone()
         };
+        let titles = |columns: &[usize]| columns.iter().map(title).collect();
         let wide = self.feeds(file).enumerate().filter(|(_, feed)| matches!(feed, Feed::Wide(_)));
         wide.map(|(id, feed)| (id, titles(feed.columns()))).collect()
     }
@@ -257,6 +275,23 @@ impl Plan {
         };
         Ok(StringArray::from_iter_values(texts.as_string::<i32>().iter().flatten().map(label)))
     }
+}
+
+/// `None` for a label that one vector has in two spellings, which are then two scenarios.
+fn spellings(target: &Target, files: &[File]) -> HashMap<String, Option<String>> {
+    let latest = target.existing.iter().flat_map(|table| table.slices.values().next_back());
+    let stored = latest.flat_map(|shapes| shapes.values()).flat_map(|shape| &shape.labels);
+    let titles =
+        files.iter().map(|file| Vec::from_iter(file.source.columns.iter().map(|own| &own.title)));
+    let mut all = HashMap::new();
+    for labels in stored.map(|labels| Vec::from_iter(labels.iter())).chain(titles) {
+        let mut seen = HashSet::new();
+        for label in labels {
+            let spelling = all.entry(label.to_lowercase()).or_insert_with(|| Some(label.clone()));
+            spelling.take_if(|_| !seen.insert(label.to_lowercase()));
+        }
+    }
+    all
 }
 
 /// The type that the files show for one feed, and the evidence of those that hold it as text.

@@ -143,3 +143,21 @@ fn rows_over_many_lines_keep_their_numbers_through_a_large_file() {
     );
     space.refuses(file + "x,,,\n", "", &["line 120002, column `n`"]);
 }
+
+#[test]
+fn scenarios_are_matched_in_any_letter_case_and_order() {
+    let space = Workspace::new();
+    space.load("id,s1,s2\na,1,2\n", "--wide pnl=s*");
+    space.load("S2,ID,S1\n20,b,10\n", "--wide pnl=s*");
+    assert_eq!(space.rows("SELECT sum(pnl) FROM t"), "11.0;22.0");
+}
+
+#[test]
+fn quoted_numbers_beside_bare_ones_are_read_unless_their_mark_is_in_doubt() {
+    let space = Workspace::new();
+    let file = |x| format!("[{{\"x\": 0.5, \"v\": [\"1.5\", \"2\"]}}, {{\"x\": \"{x}\"}}]");
+    space.refuses(file("1,234"), "", &["object 2", "--decimal point"]);
+    space.load(&file("1,234.25"), "");
+    space.load(&file("1,234"), "--decimal point");
+    assert_eq!(space.rows("SELECT sum(x), sum(v) FROM t"), "2469.25,3.0;4.0");
+}

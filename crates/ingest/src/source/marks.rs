@@ -1,8 +1,9 @@
 //! The decimal mark of a column that has both real numbers and numbers in text, as JSON and sheets may.
 
 use crate::DecimalMark;
+use crate::text::plain_number;
 
-pub(crate) const TWO_MARKS: &str = "it has bare fractions, and quoted numbers that may have another decimal mark; write all of them in one way";
+pub(crate) const TWO_MARKS: &str = "it has bare fractions, and quoted numbers that may have another decimal mark; write all of them in one way, or give --decimal point";
 
 #[derive(Clone, Default)]
 pub(crate) struct Marks {
@@ -19,13 +20,13 @@ impl Marks {
             self.has_plain_numbers |= text.contains(['.', '[']);
             return;
         }
-        let is_marked =
-            |byte: u8| byte == b',' || (byte == b'.' && given == Some(DecimalMark::Comma));
-        let is_digits =
-            || text.bytes().all(|byte| byte.is_ascii_digit() || b" +-.,".contains(&byte));
+        let is_marked = |byte: u8| match given {
+            None => byte == b',',
+            Some(mark) => mark == DecimalMark::Comma && b".,".contains(&byte),
+        };
         if self.otherwise_marked.len() <= crate::rejects::MAX_REJECTS
-            && is_digits()
             && text.bytes().any(is_marked)
+            && plain_number(text.trim(), Some(DecimalMark::Comma)).is_ok()
         {
             self.otherwise_marked.push(row);
         }

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{Spec, Task, now};
 use crate::Result;
 
+/// A task says nothing during a turn, and looks for work more often than this.
+const LONG_TURN: Duration = Duration::from_secs(6);
 const ASKING_PAUSE: Duration = Duration::from_millis(50);
 /// A server lets go of a task for this long after someone has asked for it, in microseconds.
 const ASKING_HOLDS: i64 = 500_000;
@@ -99,10 +101,12 @@ impl Task {
 
     fn status(self, cube: &Cube, spec: &Spec) -> Result<Status> {
         let (note, progress) = (self.note(cube)?, cube.progress(&self.key())?);
+        let lag = note.done_until.map(|time| Duration::from_micros((now() - time).max(0) as u64));
         let state = match note.state {
             _ if note.is_paused => State::Paused,
             _ if note.stopped == Some(spec.fingerprint()) => State::Stopped,
             _ if cube.store().hold_task(&self.key())?.is_some() => State::Unattended,
+            State::Current if lag.is_none_or(|lag| lag > LONG_TURN) => State::Working,
             state => state,
         };
         let (source, unit) = match spec {
@@ -122,7 +126,7 @@ impl Task {
             source,
             table: spec.table().to_owned(),
             state,
-            lag: note.done_until.map(|time| Duration::from_micros((now() - time).max(0) as u64)),
+            lag,
             behind: note.behind,
             unit,
             parked: progress.parked,

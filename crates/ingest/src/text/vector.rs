@@ -13,8 +13,16 @@ pub(crate) fn split_vector(text: &str) -> impl Iterator<Item = &str> {
     let separators: &[char] = if inner.is_some() { &[';', '|', ','] } else { &[';', '|'] };
     let separator = separators.iter().copied().find(|&separator| body.contains(separator));
     let spaced = separator.is_none() && inner.is_some();
-    let parts = (!spaced).then(|| body.split(separator.unwrap_or(';')).map(str::trim));
-    parts.into_iter().flatten().chain(spaced.then(|| body.split_whitespace()).into_iter().flatten())
+    let parts = (!spaced).then(|| body.split(separator.unwrap_or(';')).map(unquoted));
+    parts
+        .into_iter()
+        .flatten()
+        .chain(spaced.then(|| body.split_whitespace().map(unquoted)).into_iter().flatten())
+}
+
+fn unquoted(element: &str) -> &str {
+    let bare = element.trim();
+    bare.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(bare)
 }
 
 fn unbracketed(text: &str) -> Option<&str> {
