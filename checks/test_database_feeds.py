@@ -1,5 +1,6 @@
 """Feeds from real servers of PostgreSQL and MariaDB."""
 
+import os
 import random
 import subprocess
 import threading
@@ -238,10 +239,12 @@ def test_a_lost_position_stops_it(team, database):
 
 def test_what_the_log_does_not_spell_out_is_copied_again(team, database):
     small(team, database)
+    if not is_postgres(database):
+        database.run("CREATE VIEW w AS SELECT * FROM t")
     database.run("TRUNCATE t; INSERT INTO t VALUES (3, 3)")
     team.comes_to("FROM t", [[3, 3]])
     rewrite = "ALTER TABLE t ALTER n TYPE int USING 2 * n"
-    by_statement = "SET binlog_format = STATEMENT; UPDATE t SET n = 2 * n"
+    by_statement = "SET binlog_format = STATEMENT; UPDATE w SET n = 2 * n"
     database.run(rewrite if is_postgres(database) else by_statement)
     team.comes_to("FROM t", [[3, 6]])
     team.run("drop", "t")
@@ -268,7 +271,9 @@ def test_a_table_whose_log_cannot_be_followed_is_left_untouched(team, database):
     if is_postgres(database):
         database.run("ALTER TABLE t REPLICA IDENTITY NOTHING")
         assert "REPLICA IDENTITY" in team.fails("feeds", "run", "t")
-        assert database.run("SELECT count(*) FROM pg_replication_slots") == "0\n"
+        database.run("CREATE TABLE heir () INHERITS (t)")
+        assert "inherit" in team.fails("feeds", "run", "t")
+        assert database.run("DROP TABLE heir; SELECT count(*) FROM pg_replication_slots") == "0\n"
     else:
         database.run("ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE")
         assert "cascades" in team.fails("feeds", "run", "t")
@@ -310,3 +315,18 @@ def test_partitions_and_slices_are_followed_and_the_slot_keeps_up(team, database
     team.run("feeds", "pause", "t")
     team.run("feeds", "reset", "t")
     assert database.run("SELECT count(*) FROM pg_replication_slots") == "0\n"
+
+
+@only("postgresql")
+def test_it_says_which_open_transaction_holds_up_its_first_copy(team, database):
+    database.run("CREATE TABLE t (id int PRIMARY KEY)")
+    follow(team, database)
+    with subprocess.Popen(database.client, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        os.write(other.stdin.fileno(), b"BEGIN; INSERT INTO t VALUES (1); SELECT txid_current();\n")
+        number = int(other.stdout.readline())
+        team.serve()
+        assert f"transaction {number};" in team.task("feeds", "t", "waiting")["waits_for"]
+        team.run("feeds", "pause", "t")
+        team.run("feeds", "resume", "t")
+        other.communicate(b"COMMIT;")
+    team.comes_to("FROM t", [[1]])

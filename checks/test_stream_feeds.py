@@ -158,3 +158,14 @@ def test_a_file_that_is_still_growing_is_not_taken(team):
             time.sleep(0.2)
     team.comes_to("SELECT count(*) FROM t", [[8]])
     assert len(team.records("log", "t")) == 1
+
+
+def test_a_stream_of_which_the_feed_would_miss_a_part_is_refused(team, nats):
+    nats.manage("CREATE.latest", name="latest", subjects=["latest.t"], max_msgs_per_subject=1)
+    team.apply(feed(nats))
+    nats.publish("shop.t", {"n": 1})
+    team.run("feeds", "run", "t")
+    refusals = {"*.t": "a feed of its own", "latest.t": "last messages", "shop.*": "only `shop.t`"}
+    for subject, refusal in refusals.items():
+        team.apply(feed(nats).replace("shop.t", subject))
+        assert refusal in team.fails("feeds", "run", "t")

@@ -96,7 +96,7 @@ impl From<LoadError> for Problem {
         match error {
             LoadError::Cube(error) => error.into(),
             LoadError::Invalid(detail) => Self::bad_request(detail),
-            unread @ LoadError::Read { .. } => Self::internal(unread),
+            other => Self::internal(other),
         }
     }
 }

@@ -13,6 +13,8 @@ pub enum LoadError {
     Invalid(String),
     #[error("cannot read {file}: {cause}")]
     Read { file: String, cause: std::io::Error },
+    #[error("its work was given up, for a command or a change of the model")]
+    Interrupted,
     #[error(transparent)]
     Cube(#[from] CubeError),
 }

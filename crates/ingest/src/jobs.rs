@@ -14,7 +14,7 @@ use crate::error::invalid;
 use crate::load::{Load, Origin, Written};
 use crate::source::plain;
 use crate::tasks::{
-    Fault, Ledger, Positions, Spec, State, Task, Turn, Worker, fingerprint, now, positions,
+    Fault, Ledger, Positions, State, Task, Turn, Worker, fingerprint, now, positions,
 };
 use crate::update::spooled;
 use crate::{LoadOptions, Report, Result};
@@ -50,6 +50,14 @@ struct Due {
     behind: u64,
     /// Before this run, and after it.
     done_until: [Option<i64>; 2],
+    /// How far its rows reach after this run, if its inputs' do.
+    covers: i64,
+}
+
+/// Of the tasks that fill a job's inputs, each moment with the task that is furthest behind.
+struct Upstream {
+    done_until: (i64, String),
+    covered: (i64, String),
 }
 
 impl<'a> Job<'a> {
@@ -61,6 +69,7 @@ impl<'a> Job<'a> {
         &self,
         schedule: &Schedule,
         ledger: &Ledger<'_>,
+        upstream: &Upstream,
         is_forced: bool,
     ) -> Result<Due> {
         let (spec, never) = (&self.spec, || invalid!("its schedule has no such period; mend it"));
@@ -78,43 +87,64 @@ impl<'a> Job<'a> {
         let most = if spec.uses_period { COUNTED_PERIODS } else { 1 };
         let behind = ends.take_while(|&end| end <= last).take(most).count() as u64;
         let end = if spec.uses_period { next.min(last) } else { last };
+        let period = period(schedule, end).ok_or_else(never)?;
+        let midnight = schedule.date_of(end).and_then(|date| schedule.start_of(date));
+        let covers = match midnight.filter(|&time| time > period.start && !spec.uses_instants) {
+            _ if !spec.uses_period => upstream.covered.0.min(now()),
+            midnight => midnight.unwrap_or(end),
+        };
         Ok(Due {
-            period: Some(period(schedule, end).ok_or_else(never)?),
-            positions: if behind > 0 { positions!["end" => end] } else { positions![] },
+            period: Some(period),
+            covers,
+            positions: if behind > 0 {
+                positions!["end" => end, "covered" => covers]
+            } else {
+                positions![]
+            },
             occasion: last.cast_unsigned(),
             behind: behind.max(is_forced.into()),
             done_until: [Some(next), schedule.next_after(end).max(Some(next))],
         })
     }
 
-    fn by_changes(
-        &self,
-        ledger: &Ledger<'_>,
-        upstream: Option<i64>,
-        is_forced: bool,
-    ) -> Result<Due> {
-        let fresh = upstream.map(|time| time.min(now()));
+    fn by_changes(&self, ledger: &Ledger<'_>, upstream: &Upstream, is_forced: bool) -> Result<Due> {
+        let fresh = Some(upstream.done_until.0.min(now())).filter(|&time| time > i64::MIN);
+        let covers = upstream.covered.0.min(now());
         // The first is the model's, of which only this job's part counts.
         let marks = self.engine.cube().outline()?.marks(&self.spec.after)?.split_off(1);
         let occasion = fingerprint(&(marks, &self.spec.sql, &self.spec.loading.replace));
         let is_due = is_forced || ledger.get("inputs") != Some(&occasion.to_string());
         let (positions, behind) = (positions!["inputs" => occasion], is_due.into());
         let done_until = [fresh.filter(|_| !is_due), fresh];
-        Ok(Due { period: None, positions, occasion, behind, done_until })
+        Ok(Due { period: None, positions, occasion, behind, done_until, covers })
     }
 
-    /// Of the tasks that fill its inputs, the one that is furthest behind.
-    fn slowest(&self) -> Result<(Option<i64>, String)> {
-        let (cube, mut slowest) = (self.engine.cube(), (Some(i64::MAX), String::new()));
-        let model = cube.model()?;
-        let is_input = |spec: Spec| self.spec.inputs.iter().any(|table| table == spec.table());
-        for task in Task::all(&model).filter(|task| task.spec(&model).is_some_and(is_input)) {
-            slowest = slowest.min((task.done_until(cube)?, format!("the {}", task.key())));
+    fn upstream(&self) -> Result<Upstream> {
+        let (cube, none) = (self.engine.cube(), (i64::MAX, String::new()));
+        let (model, mut all) =
+            (cube.model()?, Upstream { done_until: none.clone(), covered: none });
+        for (task, spec) in
+            Task::all(&model).filter_map(|task| Some((task.clone(), task.spec(&model)?)))
+        {
+            let is_among = |tables: &[String]| tables.iter().any(|table| table == spec.table());
+            if is_among(&self.spec.inputs) {
+                let ([done_until, covered], name) =
+                    (task.reach(cube)?, format!("the {}", task.key()));
+                all.done_until = all.done_until.min((done_until, name.clone()));
+                if is_among(&self.spec.after) {
+                    all.covered = all.covered.min((covered, name));
+                }
+            }
         }
-        Ok(slowest)
+        Ok(all)
     }
 
-    fn write<'o>(&self, period: Option<Period>, options: &'o mut LoadOptions) -> Result<Written<'o>>
+    fn write<'o>(
+        &self,
+        ledger: &Ledger<'_>,
+        period: Option<Period>,
+        options: &'o mut LoadOptions,
+    ) -> Result<Written<'o>>
     where
         'a: 'o,
     {
@@ -138,9 +168,15 @@ impl<'a> Job<'a> {
             options.types.extend(kind.map(|kind| (name, kind.to_string())));
         }
         let warnings = answer.about.warnings.clone();
-        let (input, _) = spooled("the answer", answer, cube.store().folder())?;
+        let (input, _) =
+            spooled("the answer", answer, cube.store().folder(), &|| ledger.check_wanted())?;
         let mut written = Load::new(self.engine, &spec.into, options, Origin::Job)?
-            .write(vec![input], &|_, _, _| ())?;
+            .write(vec![input], &|_, _, _| ()).map_err(|error| match error.to_string().split_once("; ") {
+                Some((cause, remedy)) if remedy.contains("--type") || remedy.contains("--ignore") => {
+                    invalid!("{cause}; cast the column in the job's SQL, or for a new type run `cellcube drop {}`", spec.into)
+                }
+                _ => error,
+            })?;
         written.notes.extend(warnings);
         Ok(written)
     }
@@ -152,7 +188,7 @@ impl<'a> Job<'a> {
         positions: Positions,
     ) -> Result<Report> {
         let mut options = LoadOptions::default();
-        let Written { writer, notes, .. } = self.write(period, &mut options)?;
+        let Written { writer, notes, .. } = self.write(ledger, period, &mut options)?;
         Ok(Report { notes, ..ledger.commit(writer, positions, Vec::new())? })
     }
 
@@ -167,20 +203,37 @@ impl<'a> Job<'a> {
 
 impl Worker for Job<'_> {
     fn turn(&mut self, ledger: &mut Ledger<'_>, is_forced: bool) -> Result<Turn, Fault> {
-        let (upstream, slowest) = self.slowest()?;
-        let Due { period, positions, occasion, behind, done_until } = match &self.spec.schedule {
-            Some(schedule) => self.by_schedule(schedule, ledger, is_forced)?,
-            None => self.by_changes(ledger, upstream, is_forced)?,
+        let upstream = self.upstream()?;
+        let Due { period, positions, occasion, behind, done_until, covers } =
+            match &self.spec.schedule {
+                Some(schedule) => self.by_schedule(schedule, ledger, &upstream, is_forced)?,
+                None => self.by_changes(ledger, &upstream, is_forced)?,
+            };
+        let covered = |ledger: &Ledger<'_>| match period {
+            Some(_) => ledger.get("covered").and_then(|time| time.parse().ok()).or(Some(i64::MIN)),
+            None => Some(covers),
         };
-        let turn = Turn { done_until: done_until[0], behind, pause: POLL, ..Turn::default() };
+        let turn = Turn {
+            done_until: done_until[0],
+            covered: covered(ledger),
+            behind,
+            pause: POLL,
+            ..Turn::default()
+        };
         if behind == 0 {
             return Ok(turn);
         }
         let tables = self.engine.cube().outline()?.tables;
         let absent = self.spec.inputs.iter().find(|table| !tables.contains_key(*table));
-        let is_early = period.is_some_and(|period| upstream.is_none_or(|time| time <= period.end));
-        let awaited =
-            is_early.then_some(slowest).or(absent.map(|table| format!("the table `{table}`")));
+        let awaited = match (period, upstream) {
+            (Some(period), Upstream { done_until: (time, task), .. }) if time <= period.end => {
+                Some(task)
+            }
+            (Some(_), Upstream { covered: (time, task), .. }) if time < covers => {
+                Some(format!("{task}, to cover the period"))
+            }
+            _ => absent.map(|table| format!("the table `{table}`")),
+        };
         if awaited.is_some() {
             return Ok(Turn { state: State::Waiting, remark: awaited, ..turn });
         }
@@ -198,7 +251,14 @@ impl Worker for Job<'_> {
                     self.failure = None;
                     let state = if behind > 1 { State::Working } else { State::Current };
                     let (done_until, behind, report) = (done_until[1], behind - 1, Some(report));
-                    return Ok(Turn { state, done_until, behind, report, ..Turn::default() });
+                    return Ok(Turn {
+                        state,
+                        done_until,
+                        covered: covered(ledger),
+                        behind,
+                        report,
+                        ..Turn::default()
+                    });
                 }
                 Err(error) => {
                     let when = period

@@ -147,9 +147,7 @@ impl<'a> Load<'a> {
                 write(rows)
             })
         };
-        // With `--scenario` a row of the table is many of the file, of which the writer knows only one.
-        let of_writer = rejects.as_ref().filter(|_| options.scenario.is_none());
-        let mut reject = of_writer.map(|rejects| |error| rejects.add(error));
+        let mut reject = rejects.as_ref().map(|rejects| |error| rejects.add(error));
         hand_over(read, !is_small, |rows| {
             Ok(writer.write(rows, reject.as_mut().map(|own| own as _))?)
         })?;
@@ -207,11 +205,10 @@ impl<'a> Load<'a> {
         if inputs.is_empty() {
             return Err(invalid!("name at least one file to load"));
         }
-        let fills_gaps = options.scenario.is_some() && options.missing == Missing::Zero;
-        if self.rejects.is_some() && (options.transpose || fills_gaps) {
+        if self.rejects.is_some() && (options.transpose || options.scenario.is_some()) {
             return Err(invalid!(
-                "with --transpose, or --scenario and --missing zero, a bad row that is left out \
-                 would change the vectors of good ones; mend the file instead"
+                "with --scenario or --transpose, leaving out a bad row would change the vectors \
+                 of good ones; mend it, or leave its whole key or scenario out with --where"
             ));
         }
         let identity = |path: &Path| path.metadata().ok().map(|about| (about.dev(), about.ino()));

@@ -4,17 +4,22 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::BufWriter;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use arrow::ipc::writer::StreamWriter;
 use cellcube_cube::{CubeError, TableSchema, column_name, quoted, suggestion, table_name};
 use cellcube_query::{Answer, Engine, Options, QueryError, Question};
 use cellcube_store::StoreError;
 use cellcube_vector::Element;
-use futures::executor::block_on_stream;
+use futures::StreamExt;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
 
 use crate::error::invalid;
 use crate::load::{Load, Origin, Report};
 use crate::{Format, Input, LoadError, LoadOptions, Result, Signed};
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// `set` has columns and their new values, and `condition` chooses the rows: both are SQL. It needs
 /// a thread of the runtime that may block.
@@ -25,8 +30,27 @@ pub fn update(
     condition: &str,
     signed: Signed,
 ) -> Result<Report> {
-    let (cube, table) = (engine.cube(), table_name(table)?);
     let Signed { message, author, branch } = signed;
+    let mut options = LoadOptions { message, author, branch, ..LoadOptions::default() };
+    let Some((input, origin)) = rewritten(engine, table, set, condition, &mut options)? else {
+        return Err(invalid!(
+            "no row of `{}` meets {}; nothing was changed",
+            table_name(table)?,
+            quoted(condition)
+        ));
+    };
+    Load::new(engine, table, &options, origin)?.commit(vec![input], &|_, _, _| ())
+}
+
+/// The new rows, if there are any. It tells `options` which rows they take the place of.
+pub(crate) fn rewritten(
+    engine: &Engine,
+    table: &str,
+    set: &[(String, String)],
+    condition: &str,
+    options: &mut LoadOptions,
+) -> Result<Option<(Input, Origin)>> {
+    let (cube, table, branch) = (engine.cube(), table_name(table)?, options.branch.clone());
     let stored = cube.snapshot_on(&Default::default(), None, branch.as_deref())?;
     let schema = &stored.loaded_info(&table)?.schema;
     let mut values = new_values(schema, set)?;
@@ -48,30 +72,32 @@ pub fn update(
     let answer = engine
         .start(Question::Sql(sql), &Options { branch: branch.clone(), ..Options::default() })?;
     let version = cube.version(Some(&answer.about.version))?;
-    let (input, rows) = spooled("the new rows", answer, cube.store().folder())?;
-    if rows == 0 {
-        return Err(invalid!(
-            "no row of `{table}` meets {}; nothing was changed",
-            quoted(condition)
-        ));
-    }
-    let options = LoadOptions {
-        message,
-        author,
-        branch,
-        replace: moves.then(|| condition.to_owned()),
-        ..LoadOptions::default()
-    };
-    Load::new(engine, &table, &options, Origin::Update(version))?.commit(vec![input], &|_, _, _| ())
+    let (input, rows) = spooled("the new rows", answer, cube.store().folder(), &|| Ok(()))?;
+    options.replace = moves.then(|| condition.to_owned());
+    Ok((rows > 0).then_some((input, Origin::Update(version))))
 }
 
-/// An answer as a file in `folder`, and how many rows it has.
-pub(crate) fn spooled(name: &str, answer: Answer, folder: &Path) -> Result<(Input, usize)> {
+/// An answer as a file in `folder`, and how many rows it has. It ends early if `check` fails.
+pub(crate) fn spooled(
+    name: &str,
+    mut answer: Answer,
+    folder: &Path,
+    check: &dyn Fn() -> Result<()>,
+) -> Result<(Input, usize)> {
     let spool: File = tempfile::tempfile_in(folder).map_err(StoreError::io(folder))?;
     let (mut writer, mut rows) =
         (StreamWriter::try_new(BufWriter::new(&spool), &answer.schema)?, 0);
-    for batch in block_on_stream(answer.batches) {
-        let batch = batch?;
+    let mut checked = Instant::now();
+    loop {
+        if checked.elapsed() >= CHECK_INTERVAL {
+            checked = check().map(|()| Instant::now())?;
+        }
+        let batch = match Handle::current().block_on(timeout(CHECK_INTERVAL, answer.batches.next()))
+        {
+            Ok(Some(batch)) => batch?,
+            Ok(None) => break,
+            Err(_) => continue,
+        };
         rows += batch.num_rows();
         writer.write(&batch)?;
     }

@@ -66,3 +66,49 @@ fn a_mistake_in_the_model_is_named_where_it_is() {
     }
     space.fails("feeds pause t", &["there is no feed `t`"]);
 }
+
+#[test]
+fn archiving_a_file_undoes_no_correction_and_frees_its_name() {
+    for (more, later) in [("key = 'id'", "b,2"), ("replace = 'true'", "")] {
+        let space = watching(more);
+        space.file("in/eod.csv", "id,n\na,1\nb,2\n").run("feeds run t");
+        space
+            .file("in/fix.csv", "id,n\na,5\n")
+            .file("in/fix.csv.bak", "id,n\na,9\n")
+            .run("feeds run t");
+        let rows = space.rows("SELECT id, n FROM t ORDER BY id");
+        assert!(rows.starts_with("a,5") && rows.ends_with(later), "{rows}");
+        fs::rename(space.path("in/eod.csv"), space.path("in/monday.csv")).unwrap();
+        space.run("feeds run t");
+        assert_eq!(space.rows("SELECT id, n FROM t ORDER BY id"), rows);
+    }
+    let space = watching("");
+    space.file("in/eod.csv", "n\n1\n").run("feeds run t");
+    fs::rename(space.path("in/eod.csv"), space.path("in/monday.csv")).unwrap();
+    space.file("in/eod.csv", "n\n2\n").run("feeds run t");
+    fs::remove_file(space.path("in/monday.csv")).unwrap();
+    space
+        .file("in/monday.csv.zst", zstd::encode_all(&b"n\n1\n"[..], 1).unwrap())
+        .run("feeds run t");
+    assert_eq!(space.rows(ALL), "monday.csv.zst,1 / eod.csv,2");
+}
+
+#[test]
+fn folders_that_share_a_table_keep_their_files_apart() {
+    let space = Workspace::new();
+    let feed = |site, set| {
+        format!(
+            "feeds.{site} = {{ path = '{site}', into = 't', settle = '1ms', set = {{ site = '{set}' }} }}\n"
+        )
+    };
+    space
+        .file("model.toml", feed("a", "A") + &feed("b", "A"))
+        .fails("apply model.toml", &["tell them apart"]);
+    space.apply(&(feed("a", "A") + &feed("b", "B")));
+    for (site, n) in [("a", 1), ("b", 2), ("a", 3)] {
+        space
+            .file(&format!("{site}/eod.csv"), format!("n\n{n}\n"))
+            .run(&format!("feeds run {site}"));
+    }
+    assert_eq!(space.rows("SELECT site, n FROM t ORDER BY n"), "B,2 / A,3");
+}

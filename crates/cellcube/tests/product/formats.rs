@@ -161,3 +161,17 @@ fn quoted_numbers_beside_bare_ones_are_read_unless_their_mark_is_in_doubt() {
     space.load(&file("1,234"), "--decimal point");
     assert_eq!(space.rows("SELECT sum(x), sum(v) FROM t"), "2469.25,3.0;4.0");
 }
+
+#[test]
+fn a_merged_label_stands_for_each_of_its_rows_and_a_merged_number_is_refused() {
+    let (space, mut book) = (Workspace::new(), Workbook::new());
+    let sheet = book.add_worksheet().write_row(0, 0, ["desk", "x", "site"]).unwrap();
+    sheet.write_column(1, 1, [1, 2, 4, 8]).unwrap();
+    for (first, last, column, text) in [(1, 2, 0, "A"), (3, 4, 0, "B"), (2, 4, 2, "Oslo")] {
+        sheet.merge_range(first, column, last, column, text, &Format::new()).unwrap();
+    }
+    space.file("in", book.save_to_buffer().unwrap()).run("load t in");
+    assert_eq!(space.rows("FROM t"), "A,1, / A,2,Oslo / B,4,Oslo / B,8,Oslo");
+    book.worksheet_from_index(0).unwrap().write(3, 0, 2026).unwrap();
+    space.refuses(book.save_to_buffer().unwrap(), "", &["row 4", "merged over several rows"]);
+}

@@ -105,7 +105,8 @@ fn a_mistake_in_a_job_is_found_when_the_model_is_applied() {
     space.load("n\n2\n", "");
     for (model, part) in [
         ("jobs.a.sql = 'FROM b'\njobs.b.sql = 'FROM a'", "ring"),
-        ("jobs.a.sql = 'SELECT m FROM t'", "m"),
+        ("jobs.a.sql = 'SELECT missing FROM t'", "missing"),
+        ("jobs.a.sql = 'FROM t'\njobs.b = { sql = 'FROM t', into = 'a' }", "cannot share"),
         ("jobs.a.sql = 'SELECT $date FROM t'", "$date has no value"),
         ("jobs.a = { sql = 'SELECT $date AS day', every = '1d' }", "replace"),
         ("jobs.a = { sql = 'FROM t', schedule = '61 * * * *' }", "no schedule"),
@@ -113,4 +114,30 @@ fn a_mistake_in_a_job_is_found_when_the_model_is_applied() {
     ] {
         space.file("model.toml", model).fails("apply model.toml", &["line ", part]);
     }
+}
+
+#[test]
+fn a_period_waits_until_a_slower_job_has_covered_it() {
+    let space = Workspace::new();
+    space.load("n\n2\n", "");
+    let model = "jobs.a = { sql = 'FROM t', schedule = '0 0 1 1 *' }\n\
+                 [jobs.b]\nsql = 'SELECT $end AS at, n FROM a'\nreplace = 'at = $end'\nevery = '1s'\n";
+    space.apply(model);
+    space.run("jobs run a");
+    let _server = Server::start(&space);
+    eventually(|| space.run("jobs").0.contains("the job a, to cover the period"));
+    space.apply(&format!("{model}after = 't'"));
+    eventually(|| space.run("log --format csv").0.matches(",job,b,").count() > 3);
+}
+
+#[test]
+fn a_run_that_never_ends_gives_way_to_a_pause() {
+    let space = Workspace::new();
+    space.apply(
+        "jobs.j = { every = '1d', sql = 'SELECT count(*) AS n FROM range(100000000000) a, range(1000) b WHERE a.value + b.value < 0' }",
+    );
+    let _server = Server::start(&space);
+    eventually(|| space.run("jobs").0.contains("working"));
+    space.run("jobs pause j");
+    assert!(space.run("jobs").0.contains("its work was given up"));
 }

@@ -48,3 +48,14 @@ fn every_file_needs_the_key() {
     space.load("id,n\na,1\n", "--key id");
     space.refuses("n,m\n2,3\n", "--add-columns", &["every row needs `id`"]);
 }
+
+#[test]
+fn an_index_has_the_rows_from_before_one_of_its_columns() {
+    let space = Workspace::new();
+    space.load("id,desk\na,FX\n", "--key id");
+    space.load("id,desk,ccy\nb,FX,EUR\n", "--add-columns");
+    space.apply("indexes.i = { table = 't', fields = ['desk', 'ccy'] }");
+    space.run("indexes fill");
+    let (found, warnings) = space.run("indexes find i desk=FX");
+    assert_eq!((found.matches("FX").count(), warnings.contains("warning")), (2, false), "{found}");
+}

@@ -31,19 +31,6 @@ fn the_good_rows_are_loaded_and_each_bad_one_is_listed_as_written() {
 }
 
 #[test]
-fn a_key_of_many_rows_is_loaded_whole_or_not_at_all() {
-    let space = Workspace::new();
-    let file = "id,s,x\na,1,1.5\nb,1,2.5\nb,2,oops\na,2,3.5\n,1,4.5\n";
-    let flags = "--key id --scenario s --value x --rejects bad.csv";
-    assert!(space.load(file, flags).ends_with("3 rejected"));
-    assert_eq!(
-        (space.rows("FROM t"), listed(&space)),
-        ("a,1.5;3.5".into(), "3,x / 4,x / 6,id".into())
-    );
-    space.refuses(file, &format!("{flags} --missing zero"), &["would change the vectors"]);
-}
-
-#[test]
 fn what_is_wrong_with_the_whole_file_still_fails_the_load() {
     let space = Workspace::new();
     space.load("day,x\n2026-03-02,1.5\n", "");
@@ -53,6 +40,7 @@ fn what_is_wrong_with_the_whole_file_still_fails_the_load() {
         ("day,x\n2026-03-02,\"1\n2026-03-03,2\n", "--rejects bad.csv", "never closed"),
         ("day,x\n2026-03-02,1\n", "--rejects ./in.csv", "would write over"),
         ("day,x\n2026-03-02,1\n", "--rejects no/such.csv", "cannot write"),
+        ("day,x\n", "--rejects bad.csv --scenario day --value x", "would change the vectors"),
     ] {
         space.refuses(file, flags, &[part]);
     }

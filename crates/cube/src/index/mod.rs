@@ -28,6 +28,8 @@ pub struct Index<'a> {
     spec: IndexSpec,
     id: IndexId,
     filter: Filter,
+    /// A column of its fields that its table lacks.
+    lost: Option<String>,
 }
 
 /// How far an index has come.
@@ -81,9 +83,16 @@ impl<'a> Index<'a> {
             Indexed::Column(column) => (vec![column.clone()], Vec::new()),
             Indexed::Table(table) => (Vec::new(), vec![catalog.table_id(table)]),
         };
-        let id = IndexId(Digest::of(&encode(&(name, spec, &tables))).0.to_be_bytes());
+        let table =
+            if let Indexed::Table(table) = &spec.over { catalog.tables.get(table) } else { None };
+        let is_lost =
+            |column: &&String| table.is_some_and(|own| own.schema.position(column).is_none());
+        let lost = spec.fields.iter().map(|field| &field.path[0]).find(is_lost).cloned();
+        // Once the table gains that column, it is another index.
+        let declared = [encode(&(name, spec, &tables)), lost.clone().unwrap_or_default().into()];
+        let id = IndexId(Digest::of(&declared.concat()).0.to_be_bytes());
         let filter = Filter { columns: Some(columns), tables: Some(tables), shard: None };
-        Self { cube, name: name.to_owned(), spec: spec.clone(), id, filter }
+        Self { cube, name: name.to_owned(), spec: spec.clone(), id, filter, lost }
     }
 
     pub fn status(&self) -> Result<IndexStatus> {
@@ -114,10 +123,7 @@ impl<'a> Index<'a> {
         if cell.column != self.column() {
             return Err("the table has no key".to_owned());
         }
-        let mut columns = self.spec.fields.iter().map(|field| &field.path[0]);
-        if let Some(lost) =
-            columns.find(|name| self.column() == ROW_COLUMN && body.get(name).is_none())
-        {
+        if let Some(lost) = &self.lost {
             return Err(format!("the table has no column `{lost}`; apply the model again"));
         }
         let (mut key, mut shard_key_bytes) = (Vec::new(), None);

@@ -82,10 +82,12 @@ pub struct JobSpec {
     pub sql: String,
     /// Whether it or `replace` uses `$date`, `$start` or `$end`, so that each period needs a run.
     pub uses_period: bool,
+    /// Whether that is more than `$date`, which ends at midnight wherever the period does.
+    pub uses_instants: bool,
     pub loading: Loading,
     /// The tables whose feeds and jobs go first. Never its own, nor a source.
     pub inputs: Vec<String>,
-    /// With no schedule, those of them whose changes make it run.
+    /// Those of them that must cover a period, or with no schedule those whose changes make it run.
     pub after: Vec<String>,
     pub schedule: Option<Schedule>,
     /// The first period is the first to start then or later, in microseconds since 1970.

@@ -53,6 +53,9 @@ impl Schedule {
     }
 
     pub fn in_zone(self, name: &str) -> Result<Self, String> {
+        if matches!(self.cadence, Cadence::Seconds(3601..)) {
+            return Err("such periods are counted in UTC; in a time zone give a `schedule`, such as \"0 */6 * * *\"".to_owned());
+        }
         let zone =
             chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
         let unknown = || format!("{} is no time zone; write one such as Europe/Oslo", quoted(name));

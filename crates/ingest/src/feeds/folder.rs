@@ -7,14 +7,15 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cellcube_cube::Parked;
 use cellcube_cube::model::{FeedSpec, FolderSpec};
+use cellcube_cube::{Parked, column_name};
 use cellcube_query::Engine;
 use twox_hash::XxHash3_64;
 
 use crate::load::{Load, Origin, Written};
-use crate::source::{Content, Found, Spool, list};
-use crate::tasks::{Fault, Ledger, State, Task, Turn, Worker, now, positions};
+use crate::source::{Content, Found, Spool, list, parts};
+use crate::tasks::{Fault, Ledger, Positions, State, Task, Turn, Worker, now, positions};
+use crate::update::rewritten;
 use crate::{Input, LoadError, LoadOptions, Report, Result};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -23,6 +24,9 @@ const S3_POLL: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(5);
 /// Before a file's name, in that of its position. The position is its stamp, a space, and its identity.
 const FILE: &str = "file ";
+/// In place of a stamp, after a reset.
+const AGAIN: &str = "again";
+const COLUMN: &str = "column";
 
 pub(super) struct Folder<'a> {
     engine: &'a Engine,
@@ -131,26 +135,29 @@ impl<'a> Folder<'a> {
             (copy?, &found.relative, format!("{hash:x}@{}", found.modified));
         let mut positions =
             positions![format!("{FILE}{name}") => format!("{} {identity}", found.stamp)];
-        if loaded(ledger, name).is_some_and(|(_, own)| own.starts_with(&format!("{hash:x}@"))) {
-            ledger.advance(positions, Vec::new(), &format!("{name} is as it was"))?;
-            self.watched.remove(name);
-            return Ok(None);
+        positions.insert(COLUMN.to_owned(), self.spec.file_column.clone().unwrap_or_default());
+        let known = |name: &str| loaded(ledger, name).filter(|&(stamp, _)| stamp != AGAIN);
+        if known(name).is_some_and(|(_, own)| own.starts_with(&format!("{hash:x}@"))) {
+            return ledger
+                .advance(positions, Vec::new(), &format!("{name} is as it was"))
+                .map(|()| None);
         }
-        // A file that has been renamed has kept its bytes and its time.
-        let names = ledger.progress.positions.keys().filter_map(|key| key.strip_prefix(FILE));
-        let mut gone = names.filter(|own| !self.present.contains(*own));
-        let earlier = gone.find(|own| loaded(ledger, own).is_some_and(|(_, own)| own == identity));
-        positions.extend(earlier.map(|own| (format!("{FILE}{own}"), String::new())));
+        let earlier = self.earlier_name(ledger, found, &identity);
+        positions.extend(earlier.iter().map(|own| (format!("{FILE}{own}"), String::new())));
+        let is_same = |old: &str| {
+            let is_unchanged =
+                known(old).is_some_and(|(_, own)| own.ends_with(&format!("@{}", found.modified)));
+            is_unchanged && loaded(ledger, name).is_none() && parts(old).eq(parts(name))
+        };
+        if let Some(old) = earlier.as_deref().filter(|old| is_same(old)) {
+            return self.rename(ledger, [old, name], positions);
+        }
 
         let mut options = self.options.clone();
         if let Some(column) = &self.spec.file_column {
-            let names = [&**name]
-                .into_iter()
-                .chain(earlier)
-                .map(|own| format!("'{}'", own.replace('\'', "''")));
-            options
-                .replace
-                .get_or_insert(format!("\"{column}\" IN ({})", Vec::from_iter(names).join(", ")));
+            options.replace.get_or_insert(
+                self.rows_of(column, [&**name].into_iter().chain(earlier.as_deref()))?,
+            );
             options.set.push((column.clone(), name.clone()));
             options.types.push((column.clone(), "text".to_owned()));
         }
@@ -171,21 +178,95 @@ impl<'a> Folder<'a> {
             })?;
         }
         let report = ledger.commit(writer, positions, parked)?;
-        self.watched.remove(name);
         let notes = notes.into_iter().filter(|note| !note.starts_with("--replace")).collect();
         Ok(Some(Report { notes, ..report }))
+    }
+
+    /// A file that has been renamed has kept its bytes and its time, and one that has been packed the
+    /// start of its name. Another file may have taken the old name since.
+    fn earlier_name(&self, ledger: &Ledger<'_>, found: &Found, identity: &str) -> Option<String> {
+        let stem = |name: &str| {
+            [".gz", ".zst"].iter().fold(name, |name, end| name.trim_end_matches(end)).to_owned()
+        };
+        let is_earlier = |old: &&str| {
+            let Some((stamp, own)) = loaded(ledger, old).filter(|_| *old != found.relative) else {
+                return false;
+            };
+            match self.present.contains(*old) {
+                true => own == identity && stamp != AGAIN && self.watched.contains_key(*old),
+                false => own == identity || stem(old) == stem(&found.relative),
+            }
+        };
+        let mut names = ledger.progress.positions.keys().filter_map(|key| key.strip_prefix(FILE));
+        names.find(is_earlier).map(str::to_owned)
+    }
+
+    /// Loading it again would undo the corrections that later files have made.
+    fn rename(
+        &self,
+        ledger: &mut Ledger<'_>,
+        [old, new]: [&str; 2],
+        positions: Positions,
+    ) -> Result<Option<Report>> {
+        let why = format!("{old} is now {new}");
+        let mut options = LoadOptions {
+            message: Some(format!("{}: {why}", ledger.task.name)),
+            ..LoadOptions::default()
+        };
+        if let Some(column) = &self.spec.file_column
+            && let (set, condition) =
+                ([(column.clone(), literal(new))], self.rows_of(column, [old])?)
+            && let Some((input, origin)) =
+                rewritten(self.engine, &self.table, &set, &condition, &mut options)?
+        {
+            let written = Load::new(self.engine, &self.table, &options, origin)?
+                .write(vec![input], &|_, _, _| ())?;
+            return ledger.commit(written.writer, positions, Vec::new()).map(Some);
+        }
+        ledger.advance(positions, Vec::new(), &why).map(|()| None)
+    }
+
+    /// A condition. Where feeds share the table, what each sets tells their files apart.
+    fn rows_of<'n>(
+        &self,
+        column: &str,
+        names: impl IntoIterator<Item = &'n str>,
+    ) -> Result<String> {
+        let model = self.engine.cube().model()?;
+        let is_shared = model.feeds.values().filter(|feed| feed.into == self.table).count() > 1;
+        let set = self.options.set.iter().filter(|_| is_shared);
+        let set = set.map(|(column, value)| {
+            format!(" AND \"{}\" = {}", column_name(column), literal(value))
+        });
+        let names = Vec::from_iter(names.into_iter().map(literal)).join(", ");
+        Ok(format!("\"{column}\" IN ({names}){}", String::from_iter(set)))
     }
 }
 
 impl Worker for Folder<'_> {
     fn turn(&mut self, ledger: &mut Ledger<'_>, _: bool) -> Result<Turn, Fault> {
+        if let Some(before) = ledger.get(COLUMN).filter(|own| {
+            Some(*own) != self.spec.file_column.as_deref() && self.options.replace.is_none()
+        }) {
+            let table = &self.table;
+            return Err(Fault::Lasting(format!(
+                "its rows name their files in `{before}`; make that its `file_column` again, or drop `{table}` and resume it"
+            )));
+        }
         if self.ready.is_empty() {
             self.look(ledger)?;
         }
         let (next, mut report) = (self.ready.pop(), None);
         if let Some(found) = &next {
             match self.take(ledger, found).map_err(Fault::from) {
-                Ok(own) => report = own,
+                Ok(own) => {
+                    report = own;
+                    if loaded(ledger, &found.relative)
+                        .is_some_and(|(stamp, _)| stamp == found.stamp)
+                    {
+                        self.watched.remove(&found.relative);
+                    }
+                }
                 Err(fault) => {
                     let retry = (self.is_s3() || matches!(fault, Fault::Passing(_)))
                         .then(|| Instant::now() + RETRY);
@@ -220,12 +301,27 @@ impl Worker for Folder<'_> {
             done_until: Some(
                 self.watched.values().map(|own| own.due).fold(self.listed.0, i64::min),
             ),
+            covered: None,
             behind: self.watched.len() as u64,
             remark,
             pause: if next.is_some() { Duration::ZERO } else { poll },
             report,
         })
     }
+}
+
+/// The positions that make it load each file again.
+pub(super) fn again(ledger: &Ledger<'_>) -> Positions {
+    let names = ledger.progress.positions.keys().filter_map(|key| key.strip_prefix(FILE));
+    names
+        .filter_map(|name| {
+            Some((format!("{FILE}{name}"), format!("{AGAIN} {}", loaded(ledger, name)?.1)))
+        })
+        .collect()
+}
+
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 /// The stamp and the identity with which a file was last loaded.

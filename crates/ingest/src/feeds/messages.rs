@@ -62,7 +62,9 @@ impl Loader<'_> {
         parked.sort_by_key(|&(sequence, _)| sequence);
         let parked = parked.into_iter().map(|(sequence, rejected)| Parked {
             place: rejected.place.to_string(),
-            reason: in_keys(&rejected.reason()),
+            reason: in_keys(
+                &rejected.reason().replace(", or leave such rows out with --where", ""),
+            ),
             text: String::from_utf8_lossy(&find(messages, sequence).body).into_owned(),
         });
         match written.filter(|own| own.writer.rows() > 0) {
@@ -95,7 +97,16 @@ impl Loader<'_> {
             .iter()
             .chain(&options.key)
             .chain(options.types.iter().map(|own| &own.0));
-        for name in known.chain(named).filter(|name| !given.contains(&column_name(name))) {
+        let vectors = options
+            .vectors
+            .iter()
+            .map(|typed| typed.rsplit_once(':').map_or(&**typed, |own| own.0));
+        for name in known
+            .chain(named)
+            .map(String::as_str)
+            .chain(vectors)
+            .filter(|name| !given.contains(&column_name(name)))
+        {
             all.place(name).unwrap_or_else(|| all.add_column(name));
         }
         let unknown = |all: &mut Gathering, key: &str, has_value: bool| match column_name(key) {

@@ -75,6 +75,7 @@ pub(crate) fn reset(spec: &FeedSpec, ledger: &mut Ledger<'_>) -> Result<Option<S
         });
     }
     let positions = match spec.kind {
+        FeedKind::Folder(_) => folder::again(ledger),
         FeedKind::Nats(_) => positions![nats::ACCEPTS_LOSS => "yes"],
         _ => Positions::from_iter(
             ledger.progress.positions.keys().map(|name| (name.clone(), String::new())),

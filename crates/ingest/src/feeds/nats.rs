@@ -73,17 +73,40 @@ impl<'a> Subject<'a> {
         };
         wait(async {
             let context = jetstream::new(options.connect(url.as_str()).await.map_err(down)?);
-            let name = context.stream_by_subject(&subject).await.map_err(|cause| {
-                Fault::Passing(format!(
-                    "no stream of JetStream is found for `{subject}` ({cause}); add one"
-                ))
-            })?;
-            let stream = context.get_stream(&name).await.map_err(down)?;
-            if stream.cached_info().config.retention != RetentionPolicy::Limits {
-                return Err(Fault::Passing(format!(
-                    "the stream {name} forgets messages once they are read, so a crash would lose some; \
-                     give the feed one whose retention is `limits`"
-                )));
+            let asked = serde_json::json!({ "subject": subject });
+            let found: serde_json::Value =
+                context.request("STREAM.NAMES", &asked).await.map_err(|cause| {
+                    Fault::Passing(format!(
+                        "JetStream does not answer ({cause}); start NATS with -js"
+                    ))
+                })?;
+            let names = Vec::from_iter(
+                found["streams"].as_array().into_iter().flatten().filter_map(|own| own.as_str()),
+            );
+            let [name] = names[..] else {
+                return Err(Fault::Passing(match names.is_empty() {
+                    true => format!("no stream of JetStream has `{subject}`; add one"),
+                    false => format!(
+                        "`{subject}` is in the streams {}; give each a feed of its own",
+                        names.join(" and ")
+                    ),
+                }));
+            };
+            let stream = context.get_stream(name).await.map_err(down)?;
+            let config = &stream.cached_info().config;
+            let loss = match config.retention {
+                RetentionPolicy::Limits
+                    if config.max_messages_per_subject > 0 && feed.loading.key.is_empty() =>
+                {
+                    "keeps only each subject's last messages; give the feed the `key` that a subject stands for, or a stream with no such limit"
+                }
+                RetentionPolicy::Limits => "",
+                _ => {
+                    "forgets messages once they are read, so a crash would lose some; give the feed one whose retention is `limits`"
+                }
+            };
+            if !loss.is_empty() {
+                return Err(Fault::Passing(format!("the stream {name} {loss}")));
             }
             Ok(Self { loader, subject, context, stream, reader: None })
         })
@@ -96,6 +119,15 @@ impl<'a> Subject<'a> {
         let Some(sequence) = ledger.get("sequence").and_then(|own| own.parse::<u64>().ok()) else {
             return Ok(oldest);
         };
+        if let Some(before) = ledger
+            .get("subject")
+            .filter(|own| *own != self.subject && ledger.get(ACCEPTS_LOSS).is_none())
+        {
+            let cause = format!(
+                "it has read only `{before}` so far, and to read all again needs its table dropped"
+            );
+            return Err(needs_reset(ledger, &cause, "goes on from where it is"));
+        }
         let mut is_same =
             ledger.get("stream") == Some(&identity(&info)) && sequence <= info.state.last_sequence;
         // A server that has lost its last writes gives their numbers to other messages.
@@ -224,8 +256,7 @@ impl Worker for Subject<'_> {
             last
         };
 
-        let mut positions: Positions =
-            positions!["stream" => identity(&info), "sequence" => reader.sequence];
+        let mut positions: Positions = positions!["stream" => identity(&info), "subject" => self.subject, "sequence" => reader.sequence];
         let was_reset = ledger.get(ACCEPTS_LOSS).is_some();
         positions.extend(
             was_reset.then(|| positions![ACCEPTS_LOSS => "", "last" => ""]).into_iter().flatten(),

@@ -58,17 +58,6 @@ pub(crate) struct LongRows {
 impl LongRows {
     pub fn read(plan: &Plan, file: &File, chunk: &Chunk, with_values: bool) -> Result<Self> {
         let (columns, labels) = (plan.convert(file, chunk)?, plan.scenario_labels(file, chunk)?);
-        // The writer would find these only once a key's rows have become one.
-        for &id in plan.schema.slicers.iter().chain(&plan.schema.key) {
-            let empty = || (0..columns[id].len()).find(|&row| columns[id].is_null(row));
-            if let Some(row) = file.source.rejects.as_ref().and_then(|_| empty()) {
-                let (place, title) =
-                    (file.source.place.at(chunk.numbers[row]), &plan.schema.columns[id].title);
-                return Err(place
-                    .error(Some(title), "a key or a slicer cannot be empty; fill it in")
-                    .into());
-            }
-        }
         let values = || {
             let mut feeds = plan.feeds(file).enumerate();
             let (id, feed) =
@@ -215,8 +204,7 @@ impl<'a> Assembler<'a> {
             let key = bytes(&keys, row);
             if !self.open.contains_key(key) {
                 if let Some(first) = self.closed.get(key) {
-                    file.source.reject(self.twice(slice, &cell, first, "its rows begin on"))?;
-                    continue;
+                    return Err(self.twice(slice, &cell, first, "its rows begin on"));
                 }
                 let attributes = attributes.as_ref().map(|all| all.row(row).owned());
                 self.open.insert(key.to_vec(), Partial { slice, attributes, cells: Vec::new() });
@@ -227,13 +215,7 @@ impl<'a> Assembler<'a> {
                 .as_ref()
                 .is_some_and(|first| first.as_ref() != bytes(&attributes, row))
             {
-                file.source.reject(self.disagreement(
-                    &self.open[key],
-                    &columns,
-                    row,
-                    place(),
-                )?)?;
-                continue;
+                return Err(self.disagreement(&self.open[key], &columns, row, place())?);
             }
             partial.cells.push(cell);
             if partial.cells.len() == self.slices[slice].labels.len() {
@@ -257,20 +239,6 @@ impl<'a> Assembler<'a> {
         mut partials: Vec<Partial>,
         emit: &mut dyn FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
-        if let Some(rejects) = &self.files[0].source.rejects {
-            let mut sound = Vec::new();
-            for partial in partials {
-                let Err(error) = self.placed(&partial) else {
-                    sound.push(partial);
-                    continue;
-                };
-                let problem = format!("the vector of this row's key is not whole: {error}");
-                self.files[0].source.reject(error)?;
-                let mut places = partial.cells.iter().map(|cell| self.place(cell));
-                places.try_for_each(|place| rejects.add(place.error(None, &problem)))?;
-            }
-            partials = sound;
-        }
         let home = |partial: &Partial| (partial.cells[0].file, partial.slice);
         partials.sort_by_key(home);
         for alike in partials.chunk_by(|a, b| home(a) == home(b)) {

@@ -21,9 +21,20 @@ use crate::{LoadError, Result};
 
 const MAX_FILES: usize = 100_000;
 const S3_PATIENCE: Duration = Duration::from_secs(60);
-/// Programs give these endings to files that they are still writing.
-const UNFINISHED: [&str; 7] =
-    [".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~"];
+/// Programs give these endings to files that they are still writing, and to old copies.
+const UNFINISHED: [&str; 11] = [
+    ".tmp",
+    ".temp",
+    ".part",
+    ".partial",
+    ".filepart",
+    ".crdownload",
+    "~",
+    "#",
+    ".bak",
+    ".old",
+    ".orig",
+];
 
 /// One of the files that a folder, a glob or a URL names.
 pub(crate) struct Found {
@@ -242,7 +253,7 @@ fn is_data(relative: &str) -> bool {
 }
 
 /// The columns that folders such as `day=2026-03-02` give, as Hive and Spark write them.
-pub(super) fn parts(path: &str) -> impl Iterator<Item = (&str, Option<String>)> {
+pub(crate) fn parts(path: &str) -> impl Iterator<Item = (&str, Option<String>)> {
     let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders).split('/');
     let is_name = |name: &str| {
         name.starts_with(char::is_alphabetic)

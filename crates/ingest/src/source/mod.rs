@@ -10,6 +10,7 @@ mod ipc_frames;
 mod json;
 mod locate;
 mod marks;
+mod merges;
 mod objects;
 mod parquet;
 mod records;
@@ -34,7 +35,7 @@ use self::dialect::Dialect;
 pub(crate) use self::input::Content;
 pub use self::input::{Format, Input};
 pub(crate) use self::json::Gathering;
-pub(crate) use self::locate::{Found, list};
+pub(crate) use self::locate::{Found, list, parts};
 pub(crate) use self::marks::TWO_MARKS;
 pub(crate) use self::objects::Members;
 pub(crate) use self::parquet::in_microseconds;
@@ -187,7 +188,7 @@ impl Source {
     /// A column of the file's own, or of `--set`, counts before a folder's.
     fn add_constants(&mut self, options: &LoadOptions) -> Result<()> {
         let path = self.input.path.clone().unwrap_or_default();
-        for (title, value) in locate::parts(&path) {
+        for (title, value) in parts(&path) {
             let taken = self
                 .columns
                 .iter()

@@ -14,6 +14,7 @@ use zip::ZipArchive;
 
 use super::input::{Content, Reader};
 use super::marks::Marks;
+use super::merges::Merges;
 use super::{Input, Spool};
 use crate::error::invalid;
 use crate::{DecimalMark, LoadError, Result};
@@ -123,6 +124,7 @@ impl Sheet {
         mark: Option<DecimalMark>,
         out: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
+        let mut merges = Merges::new(input.guarded(|| book.merge_cells_by_sheet_name(&self.name))?);
         let mut cells = input.guarded(|| book.worksheet_cells_reader(&self.name))?;
         let (mut record, mut last, mut width, mut bytes) = (Vec::new(), None, 0, 0);
         let mut end_row = |record: &mut Vec<u8>, padding: u32| {
@@ -130,19 +132,9 @@ impl Sheet {
             bytes += record.len() as u64;
             input.check_unpacked(bytes).and_then(|()| out(&std::mem::take(record)))
         };
-        while let Some(cell) = input.guarded(|| cells.next_cell_with_formula_metadata())? {
-            let (row, column) = cell.pos;
+        let mut put = |(row, column): (u32, u32), text: &str, is_number: bool| {
             let number = u64::from(row) + 1;
-            if cell.value == DataRef::Empty && cell.formula.is_some() {
-                return Err(invalid!(
-                    "{}, row {number}: the formula in column {} has no saved result; \
-                     open the workbook in a spreadsheet, and save it again",
-                    input.name,
-                    column.saturating_add(1)
-                ));
-            }
-            let Some((text, is_number)) = text_of(&cell.value) else { continue };
-            if last >= Some(cell.pos) || column >= MAX_COLUMNS {
+            if last >= Some((row, column)) || column >= MAX_COLUMNS {
                 return input.guarded(|| Err(format!("a cell of row {number} is out of place")));
             }
             let same_row = last.filter(|&(own, _)| own == row);
@@ -156,10 +148,31 @@ impl Sheet {
                 true => write!(record, "\"{}\"", text.replace('"', "\"\"")),
                 false => write!(record, "{text}"),
             };
-            self.marks.entry(column as usize).or_default().observe(&text, is_number, mark, number);
-            (last, width) = (Some(cell.pos), width.max(column));
+            self.marks.entry(column as usize).or_default().observe(text, is_number, mark, number);
+            (last, width) = (Some((row, column)), width.max(column));
             self.margin = self.margin.min(column as usize);
+            Ok(())
+        };
+        while let Some(cell) = input.guarded(|| cells.next_cell_with_formula_metadata())? {
+            let refuse = |what: &str, remedy: &str| {
+                let (row, column) = (u64::from(cell.pos.0) + 1, u64::from(cell.pos.1) + 1);
+                Err(invalid!("{}, row {row}: in column {column}, {what}; {remedy}", input.name))
+            };
+            if cell.value == DataRef::Empty && cell.formula.is_some() {
+                return refuse(
+                    "the formula has no saved result",
+                    "open the workbook in a spreadsheet, and save it again",
+                );
+            }
+            let Some((text, is_number)) = text_of(&cell.value) else { continue };
+            merges.before(Some(cell.pos), &mut put)?;
+            if merges.meet(cell.pos, &text) && is_number {
+                let what = "a number is merged over several rows, and may belong to each or to all together";
+                return refuse(what, "unmerge it, as pandas does with merge_cells=False");
+            }
+            put(cell.pos, &text, is_number)?;
         }
+        merges.before(None, &mut put)?;
         self.margin = if last.is_some() { self.margin } else { 0 };
         last.map_or(Ok(()), |(_, column)| end_row(&mut record, width - column))
     }

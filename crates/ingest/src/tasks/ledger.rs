@@ -8,8 +8,8 @@ use cellcube_cube::{Cube, Parked, Progress, Step};
 use cellcube_store::Advance;
 use uuid::Uuid;
 
-use super::Task;
-use crate::{Report, Result};
+use super::{Spec, State, Task, now};
+use crate::{LoadError, Report, Result};
 
 /// By name. An empty one is as good as none.
 pub(crate) type Positions = BTreeMap<String, String>;
@@ -20,12 +20,30 @@ pub(crate) struct Ledger<'a> {
     /// The id that its table has, or will have.
     pub table: Uuid,
     pub progress: Arc<Progress>,
+    /// When its turn began, and under which entry of the model.
+    opened: (i64, Option<Spec>),
 }
 
 impl<'a> Ledger<'a> {
     pub fn open(cube: &'a Cube, task: &Task, table: &str) -> Result<Self> {
         let (table, progress) = (cube.table_id(table)?, cube.progress(&task.key())?);
-        Ok(Self { cube, task: task.clone(), table, progress })
+        let opened = (now(), task.spec(&*cube.model()?));
+        Ok(Self { cube, task: task.clone(), table, progress, opened })
+    }
+
+    /// Long work asks this now and then, and so gives way to a pause or a mended model.
+    pub fn check_wanted(&self) -> Result<()> {
+        let is_asked_for = self.task.note(self.cube)?.asked > self.opened.0;
+        match is_asked_for || self.task.spec(&*self.cube.model()?) != self.opened.1 {
+            true => Err(LoadError::Interrupted),
+            false => Ok(()),
+        }
+    }
+
+    /// Within a turn.
+    pub fn say_waiting(&self, what: Option<String>) -> Result<()> {
+        let state = if what.is_some() { State::Waiting } else { State::Working };
+        self.task.change_note(self.cube, false, |note| (note.state, note.waits_for) = (state, what))
     }
 
     /// `None` once its table has been dropped, so that the task starts again.

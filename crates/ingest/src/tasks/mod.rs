@@ -48,6 +48,8 @@ pub(crate) struct Turn {
     pub state: State,
     /// All that is due before this moment has been committed.
     pub done_until: Option<i64>,
+    /// How far its rows reach, if that is less: one on a schedule has nothing due until its next run.
+    pub covered: Option<i64>,
     /// Messages, files, bytes or periods.
     pub behind: u64,
     /// What it waits for, or why it has failed.

@@ -158,6 +158,7 @@ impl<'a> Shift<'a> {
             note.state = *state;
             if turn.done_until.is_some() {
                 (note.done_until, note.behind) = (turn.done_until, turn.behind);
+                note.covered = turn.covered.or(turn.done_until);
             }
             match remark.clone() {
                 what if *state == State::Waiting => note.waits_for = what,

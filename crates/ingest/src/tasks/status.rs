@@ -65,6 +65,7 @@ pub(super) struct Note {
     pub asked: i64,
     pub state: State,
     pub done_until: Option<i64>,
+    pub covered: Option<i64>,
     pub behind: u64,
     pub waits_for: Option<String>,
     pub last_error: Option<(i64, String)>,
@@ -150,9 +151,10 @@ impl Task {
         })
     }
 
-    /// `None` until it has had a turn.
-    pub(crate) fn done_until(&self, cube: &Cube) -> Result<Option<i64>> {
-        Ok(self.note(cube)?.done_until)
+    /// Until when it has done what is due, and how far its rows reach.
+    pub(crate) fn reach(&self, cube: &Cube) -> Result<[i64; 2]> {
+        let Note { done_until, covered, .. } = self.note(cube)?;
+        Ok([done_until, done_until.and(covered)].map(|time| time.unwrap_or(i64::MIN)))
     }
 
     /// Takes it from whichever process runs it, between two turns.

@@ -70,15 +70,49 @@ impl Compiler<'_> {
         Ok(into)
     }
 
-    /// A copy replaces all of its table, which therefore no one else may fill.
     pub(super) fn check_feed(&self, name: &Text) -> Result<()> {
-        let (feeds, jobs) = (&self.model.feeds, &self.model.jobs);
-        let FeedSpec { into, kind, .. } = &*feeds[&name.get_ref().to_lowercase()];
-        let tables = feeds.values().map(|own| &own.into).chain(jobs.values().map(|own| &own.into));
-        let is_copy = matches!(kind, FeedKind::Postgres(_) | FeedKind::Mysql(_));
-        if is_copy && tables.filter(|table| *table == into).count() > 1 {
+        let (feeds, own) = (&self.model.feeds, name.get_ref().to_lowercase());
+        let FeedSpec { into, kind, loading, .. } = &*feeds[&own];
+        if matches!(kind, FeedKind::Postgres(_) | FeedKind::Mysql(_)) {
+            let whole = Loading { replace: Some("true".to_owned()), ..Loading::default() };
+            return self.check_sharing(name, into, &whole);
+        }
+        let by_file = |feed: &FeedSpec| {
+            matches!(feed.kind, FeedKind::Folder(_)) && feed.loading.replace.is_none()
+        };
+        let is_apart = |other: &Loading| {
+            let differs = |(column, value): &(String, String)| {
+                other
+                    .set
+                    .iter()
+                    .any(|own| column_name(&own.0) == column_name(column) && own.1 != *value)
+            };
+            loading.set.iter().any(differs)
+        };
+        let mut others = feeds.iter().filter(|(name, feed)| **name != own && feed.into == *into);
+        match others
+            .find(|(_, other)| by_file(&feeds[&own]) && by_file(other) && !is_apart(&other.loading))
+        {
+            Some((other, _)) => Err(super::at(
+                name,
+                format!(
+                    "a file of this feed would replace one of `{other}` that has its name; \
+                 tell them apart, as with set = {{ site = \"London\" }} in each"
+                ),
+            )),
+            None => self.check_sharing(name, into, loading),
+        }
+    }
+
+    /// Whoever replaces all of a table would remove the rows of any other who fills it.
+    pub(super) fn check_sharing(&self, name: &Text, into: &str, loading: &Loading) -> Result<()> {
+        let (feeds, jobs) = (self.model.feeds.values(), self.model.jobs.values());
+        let tables = feeds.map(|own| &own.into).chain(jobs.map(|own| &own.into));
+        let is_whole =
+            loading.replace.as_ref().is_some_and(|own| own.trim().eq_ignore_ascii_case("true"));
+        if is_whole && tables.filter(|table| *table == into).count() > 1 {
             let problem = format!(
-                "this feed keeps `{into}` equal to its source, and so cannot share it; give each its own `into`"
+                "this replaces all of `{into}`, and so cannot share it; give each its own `into`"
             );
             return Err(super::at(name, problem));
         }

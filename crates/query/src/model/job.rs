@@ -35,7 +35,7 @@ impl Compiler<'_> {
         let schedule = feed::schedule(&mut entry)?;
         let replace = entry.parsed("replace", feed::condition)?;
 
-        let mut uses_period = false;
+        let (mut uses_period, mut uses_instants) = (false, false);
         let condition = replace.as_ref().map(|own| ("replace", format!("SELECT {own}")));
         for (key, sql) in [("sql", sql.clone())].into_iter().chain(condition) {
             let used = parameters_of(&Bound { sql, ..Bound::default() });
@@ -47,6 +47,7 @@ impl Compiler<'_> {
                     return Err(entry.blame(key, problem));
                 }
                 uses_period = true;
+                uses_instants |= name != "date";
             }
         }
         if uses_period && replace.is_none() {
@@ -103,6 +104,7 @@ impl Compiler<'_> {
             into,
             sql,
             uses_period,
+            uses_instants,
             loading,
             after,
             schedule,
@@ -120,6 +122,7 @@ impl Compiler<'_> {
         store: &Snapshot,
     ) -> Result<()> {
         let (jobs, own) = (&store.model.jobs, name.get_ref().to_lowercase());
+        self.check_sharing(name, &jobs[&own].into, &jobs[&own].loading)?;
         let (mut seen, mut paths) = (BTreeSet::new(), vec![vec![&*own]]);
         while let Some(path) = paths.pop() {
             let inputs = &jobs[path[path.len() - 1]].inputs;

@@ -161,15 +161,15 @@ impl Log<'_> {
                     text if text.starts_with("xa commit") => {
                         return Ok(Some("a distributed transaction may have changed the table"));
                     }
-                    text if self.is_named_in(text) => {
-                        return Ok(Some("a statement has named the table"));
+                    text if self.may_change(&query.schema(), text) => {
+                        return Ok(Some("a statement may have changed the table"));
                     }
                     _ => {}
                 },
                 (_, Some(EventData::ExecuteLoadQueryEvent(query)))
-                    if self.is_named_in(&query.query().to_lowercase()) =>
+                    if self.may_change(&query.schema(), &query.query().to_lowercase()) =>
                 {
-                    return Ok(Some("a statement has named the table"));
+                    return Ok(Some("a statement may have changed the table"));
                 }
                 _ => {}
             }
@@ -185,14 +185,19 @@ impl Log<'_> {
             == self.names.each_ref().map(|name| name.as_bytes())
     }
 
-    /// As a whole word. `text` is in lower case.
-    fn is_named_in(&self, text: &str) -> bool {
+    /// Of a statement, in lower case, and the database in which it ran.
+    fn may_change(&self, schema: &str, text: &str) -> bool {
         let is_word = |sign: char| sign.is_alphanumeric() || sign == '_';
         let stands_alone = |(at, name): (usize, &str)| {
             !text[..at].ends_with(is_word) && !text[at + name.len()..].starts_with(is_word)
         };
         let has = |name: &String| text.match_indices(&name.to_lowercase()).any(stands_alone);
-        has(&self.names[1])
+        let writes = ["insert", "update", "delete", "replace", "select", "load"]
+            .iter()
+            .any(|verb| text.trim_start().starts_with(verb));
+        // A view, a trigger or a function may pass a write on to the table.
+        writes && (schema == self.names[0] || has(&self.names[0]))
+            || has(&self.names[1])
             || text.starts_with("drop") && has(&self.names[0]) && !text.contains("table")
     }
 

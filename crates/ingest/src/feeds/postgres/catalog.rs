@@ -22,7 +22,8 @@ pub(super) struct Relation {
 const TABLE: &str = "
     SELECT c.oid, c.relkind::text,
            coalesce(i.indimmediate AND (c.relreplident IN ('d', 'f') OR i.indisreplident), false),
-           coalesce(i.indkey::int2[], '{}'), coalesce(i.indnkeyatts, 0::int2)
+           coalesce(i.indkey::int2[], '{}'), coalesce(i.indnkeyatts, 0::int2),
+           c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
     FROM pg_class c LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisprimary
     WHERE c.oid = to_regclass($1)";
 
@@ -42,7 +43,7 @@ const STORAGE: &str = "
          WHERE f.oid = c.oid OR f.oid IN (SELECT relid FROM pg_partition_tree(c.oid))),
         (SELECT string_agg(e.enumlabel::text, ',' ORDER BY e.oid) FROM pg_enum e
          JOIN pg_attribute a ON a.atttypid = e.enumtypid WHERE a.attrelid = c.oid),
-        c.relnatts))
+        (SELECT count(*) FROM pg_inherits WHERE inhparent = c.oid), c.relnatts))
     FROM pg_publication p, pg_publication_tables t, pg_class c, pg_namespace n
     WHERE c.oid = $1 AND n.oid = c.relnamespace AND p.pubname = $2
       AND (t.pubname, t.schemaname, t.tablename) = (p.pubname, n.nspname, c.relname)
@@ -81,6 +82,12 @@ pub(super) async fn describe(
     let unfollowable = (!has_identity).then_some(
         "the log would not name each row by the primary key; make that not deferrable, with REPLICA IDENTITY DEFAULT",
     );
+    let has_heirs = table.get::<_, bool>(5);
+    let unfollowable = has_heirs
+        .then_some(
+            "other tables inherit from it, whose keys may repeat its own; partition it instead",
+        )
+        .or(unfollowable);
     let (is_partitioned, can_be_locked) = (kind == "p", ["r", "p", "v"].contains(&kind));
     Ok((shape, Relation { oid, is_partitioned, can_be_locked, unfollowable, types }))
 }

@@ -143,16 +143,31 @@ impl Table {
                 fault.map(|cause| format!("{cause}; have the table's owner run {}, and name that in `publication`", create("cellcube")))
             })?;
         }
+        // Making the slot would wait for them too, with no word.
+        self.outwait_transactions(ledger)?;
         let made = self
             .one("SELECT lsn FROM pg_create_logical_replication_slot($1, 'pgoutput')", &[&slot])?;
         // A transaction may be in the log before that position, and not yet be visible.
-        let newest: i64 = self.one("SELECT txid_current()", &[])?.get(0);
-        while self.one("SELECT txid_snapshot_xmin(txid_current_snapshot())", &[])?.get::<_, i64>(0)
-            < newest
-        {
-            std::thread::sleep(Duration::from_millis(50));
-        }
+        self.outwait_transactions(ledger)?;
         Ok((slot, made.get::<_, PgLsn>(0).into()))
+    }
+
+    fn outwait_transactions(&self, ledger: &Ledger<'_>) -> Result<()> {
+        let newest: i64 = self.one("SELECT txid_current()", &[])?.get(0);
+        loop {
+            let oldest: i64 =
+                self.one("SELECT txid_snapshot_xmin(txid_current_snapshot())", &[])?.get(0);
+            let what = format!(
+                "the end of PostgreSQL's transaction {}; see backend_xid in pg_stat_activity",
+                oldest as u32
+            );
+            ledger.say_waiting((oldest < newest).then_some(what))?;
+            if oldest >= newest {
+                return Ok(());
+            }
+            ledger.check_wanted()?;
+            std::thread::sleep(Duration::from_millis(100));
+        }
     }
 
     /// Moves the slot up to what is committed, and gives the end of the log.

@@ -14,7 +14,7 @@ use cellcube_query::Engine;
 use super::Result;
 use crate::delete::conditions;
 use crate::outside::of_text;
-use crate::tasks::Fault;
+use crate::tasks::{Fault, Ledger};
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
@@ -266,10 +266,11 @@ impl<'a> Texts<'a> {
 }
 
 impl<'a> Copying<'a> {
-    pub fn push(&mut self, row: &Row) -> Result<()> {
+    pub fn push(&mut self, row: &Row, ledger: &Ledger<'_>) -> Result<()> {
         let texts = &mut self.texts;
         texts.push(row);
         if texts.rows[1] - texts.rows[0] == BATCH_ROWS as u64 || texts.bytes >= BATCH_BYTES {
+            ledger.check_wanted()?;
             self.writer.write(texts.take()?, None)?;
         }
         Ok(())

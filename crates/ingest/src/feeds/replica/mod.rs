@@ -105,7 +105,7 @@ impl<'a, U: Upstream> Replica<'a, U> {
         let mirror = self.mirror(ledger, &shape)?;
         self.engine.cube().store().sweep().map_err(crate::LoadError::from)?;
         let mut copy = mirror.copying(self.engine, format!("{}: a copy", ledger.task.name))?;
-        upstream.copy(&mirror, &mut |row| copy.push(&row))?;
+        upstream.copy(&mirror, &mut |row| copy.push(&row, ledger))?;
         positions
             .extend(positions![COPIED => time, SIGNATURE => shape.signature(&self.spec.loading)]);
         positions.insert("follows".to_owned(), self.schedule.is_none().to_string());
@@ -199,6 +199,12 @@ impl<U: Upstream> Worker for Replica<'_, U> {
         let next = |ledger: &Ledger<'_>| schedule.next_after(copied(ledger)?);
         let is_due = is_forced || next(ledger).is_none_or(|time| time <= now());
         let report = is_due.then(|| self.copy(ledger)).transpose()?;
-        Ok(Turn { done_until: next(ledger), pause: POLL, report, ..Turn::default() })
+        Ok(Turn {
+            done_until: next(ledger),
+            covered: copied(ledger),
+            pause: POLL,
+            report,
+            ..Turn::default()
+        })
     }
 }
