@@ -330,3 +330,18 @@ def test_it_says_which_open_transaction_holds_up_its_first_copy(team, database):
         team.run("feeds", "resume", "t")
         other.communicate(b"COMMIT;")
     team.comes_to("FROM t", [[1]])
+
+
+def test_a_backlog_comes_in_several_commits_of_whole_transactions(team, database):
+    database.run("CREATE TABLE t (id int PRIMARY KEY, pad text)")
+    follow(team, database)
+    team.run("feeds", "run", "t")
+    numbers = "generate_series(1, 15000) seq" if is_postgres(database) else "seq_1_to_15000"
+    for start in range(0, 75_000, 15_000):
+        database.run(f"INSERT INTO t SELECT {start} + seq, repeat('x', 400) FROM {numbers}")
+        if not is_postgres(database):
+            database.run("FLUSH LOGS")
+    team.run("feeds", "run", "t")
+    added = [line["added"] for line in team.records("log", "t") if line["added"]]
+    assert sum(added) == 75_000 and len(added) > 1 and copies(team) == 1
+    assert all(count % 15_000 == 0 for count in added)

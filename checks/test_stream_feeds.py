@@ -169,3 +169,14 @@ def test_a_stream_of_which_the_feed_would_miss_a_part_is_refused(team, nats):
     for subject, refusal in refusals.items():
         team.apply(feed(nats).replace("shop.t", subject))
         assert refusal in team.fails("feeds", "run", "t")
+
+
+def test_a_backlog_comes_in_batches_of_bounded_count_and_size(team, nats):
+    team.apply(feed(nats, 'ignore = "pad"'))
+    for start in range(0, 40_000, 4000):
+        nats.publish("shop.t", *({"n": n} for n in range(start, start + 4000)))
+    for n in range(40_000, 40_040):
+        nats.publish("shop.t", {"n": n, "pad": "x" * 900_000})
+    assert team.run("feeds", "run", "t").count("added") > 2
+    [counts] = team.records("sql", "SELECT count(*) AS n, count(DISTINCT n) AS apart FROM t")
+    assert counts == {"n": 40_040, "apart": 40_040}
