@@ -48,7 +48,7 @@ pub struct Parked {
 
 impl Progress {
     pub(crate) fn apply(&mut self, advance: Advance, commit: &Commit) {
-        if advance.is_anew || advance.table != self.table {
+        if advance.table != self.table {
             self.positions.clear();
         }
         self.positions.extend(advance.positions);

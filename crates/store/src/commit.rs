@@ -42,8 +42,7 @@ pub struct Commit {
 pub struct Advance {
     pub task: String,
     pub table: Uuid,
-    /// Its earlier positions are forgotten. Otherwise only those with these names are.
-    pub is_anew: bool,
+    /// Those with other names stay, unless they are of another table.
     pub positions: BTreeMap<String, String>,
     pub parked: u64,
 }
