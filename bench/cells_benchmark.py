@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cellcube
+import cellcube_driver
 import cells_puts
 import cells_reads
 import cells_trigger
@@ -23,7 +23,7 @@ class Results:
 
 
 def run(options: Options) -> Results:
-    results = Results(cellcube.version(options.cellcube_binary))
+    results = Results(cellcube_driver.version(options.cellcube_binary))
     # Not in the system's temporary folder, which may be memory, where a commit costs nothing.
     with TemporaryDirectory(prefix="cells-", dir=options.work_dir) as folder:
         if "puts" in options.parts:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-import cellcube
+import cellcube_driver
 import cells_sqlite
 import processes
 from cells_workload import COLUMN, REF_KEY, full_bodies
@@ -32,7 +32,7 @@ def run(options: Options, folder: Path) -> dict[str, Timing]:
     """Returns the milliseconds for each put, which is the inverse of the rate, by contender."""
     bodies = full_bodies(options.seed)
     with ExitStack() as running:
-        server = cellcube.Server(options.cellcube_binary, folder / "puts.store")
+        server = cellcube_driver.Server(options.cellcube_binary, folder / "puts.store")
         running.callback(server.close)
         wrk = Wrk(server.port, bodies, folder, options.seed)
         inserters = {}
@@ -68,7 +68,7 @@ class Wrk:
         """Puts for `secs`, and returns the milliseconds for each put."""
         command = ["wrk", "--threads=1", f"--connections={CONNECTIONS}", f"--duration={secs}s"]
         command += [f"--timeout={secs + 1}s", f"--script={SCRIPT}"]
-        command += [f"http://{cellcube.HOST}:{self._port}", "--", str(self._file)]
+        command += [f"http://{cellcube_driver.HOST}:{self._port}", "--", str(self._file)]
         command += [str(self._rng.getrandbits(48)), f"/{COLUMN}/{REF_KEY}"]
         done = subprocess.run(command, capture_output=True, text=True)
         output, _, last_line = done.stdout.rstrip().rpartition("\n")

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cellcube
+import cellcube_driver
 import processes
 from cells_workload import COLUMN, TRIPS_PER_DRIVER, Fleet, to_json
 from contender import BenchmarkError
@@ -53,7 +53,9 @@ def run(options: Options) -> dict[tuple[Read, int], Timing]:
     rng = random.Random(options.seed)
     with ExitStack() as running:
         servers = {
-            fleet: running.enter_context(closing(cellcube.Server(options.cellcube_binary, store)))
+            fleet: running.enter_context(
+                closing(cellcube_driver.Server(options.cellcube_binary, store))
+            )
             for fleet, store in stores.items()
         }
 
@@ -80,11 +82,11 @@ def _filled_store(options: Options, fleet: Fleet) -> Path:
     start = time.perf_counter()
     # Renamed once it is full, so that an interrupted fill is never reused.
     unfinished = store.with_suffix(".unfinished")
-    cellcube.remove_store(store)
-    cellcube.remove_store(unfinished)
-    cellcube.apply(options.cellcube_binary, unfinished, MODEL)
+    cellcube_driver.remove_store(store)
+    cellcube_driver.remove_store(unfinished)
+    cellcube_driver.apply(options.cellcube_binary, unfinished, MODEL)
     with (
-        closing(cellcube.Server(options.cellcube_binary, unfinished)) as server,
+        closing(cellcube_driver.Server(options.cellcube_binary, unfinished)) as server,
         closing(Connection(server.port)) as connection,
     ):
         _fill(connection, fleet)
@@ -105,7 +107,7 @@ def _fill(connection: Connection, fleet: Fleet) -> None:
 
 
 def _wait_for_index(connection: Connection) -> None:
-    deadline = time.monotonic() + cellcube.PATIENCE_SECS
+    deadline = time.monotonic() + cellcube_driver.PATIENCE_SECS
     while True:
         (index,) = connection.get("/v1/indexes")["indexes"]
         if index["state"] == "ready" and index["lag"] == 0:

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cellcube
+import cellcube_driver
 from cells_workload import COLUMN, REF_KEY, full_bodies, random_row_key
 from contender import BenchmarkError
 from lean_http import END_OF_HEAD, body_bytes, request, status
@@ -45,14 +45,16 @@ class Round:
 
 def run(options: Options, folder: Path) -> list[Round]:
     store = folder / "trigger.store"
-    with socket.create_server((cellcube.HOST, 0)) as listener:
+    with socket.create_server((cellcube_driver.HOST, 0)) as listener:
         model = (
             f'[triggers.timed]\ncolumns = ["{COLUMN}"]\nsecret_env = "{SECRET_VARIABLE}"\n'
-            f'webhook = "http://{cellcube.HOST}:{listener.getsockname()[1]}/cells"\n'
+            f'webhook = "http://{cellcube_driver.HOST}:{listener.getsockname()[1]}/cells"\n'
         )
-        cellcube.apply(options.cellcube_binary, store, model)
+        cellcube_driver.apply(options.cellcube_binary, store, model)
         secret = {SECRET_VARIABLE: secrets.token_hex()}
-        with closing(cellcube.Server(options.cellcube_binary, store, environment=secret)) as server:
+        with closing(
+            cellcube_driver.Server(options.cellcube_binary, store, environment=secret)
+        ) as server:
             os.sync()
             return asyncio.run(_time_rounds(options, server.port, listener))
 
@@ -132,7 +134,9 @@ async def _put_steadily(port: int, puts: dict[str, str]) -> dict[str, float]:
                 if status(head) != 201:
                     raise BenchmarkError(f"cellcube answered a put with {status(head)}: {body!r}")
 
-    streams = [await asyncio.open_connection(cellcube.HOST, port) for _ in range(CONNECTIONS)]
+    streams = [
+        await asyncio.open_connection(cellcube_driver.HOST, port) for _ in range(CONNECTIONS)
+    ]
     try:
         async with asyncio.timeout(len(puts) / PUTS_PER_SEC + PATIENCE_SECS):
             await asyncio.gather(pace(), *map(send, streams))

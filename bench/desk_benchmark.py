@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-import cellcube
+import cellcube_driver
 import risk_workload as risk
 from contender import Expected, Rows
 from desk_answers import Answers
@@ -113,7 +113,7 @@ def _medians(trials: dict[str, Trial], rounds: int) -> dict[str, float]:
 
 def _branch(trades: Trades, answers: Answers, options: Options) -> Expected:
     """Corrects random trades on a new branch, each by a load of its own."""
-    cellcube.begin_branch(options.cellcube_binary, trades.store, BRANCH)
+    cellcube_driver.begin_branch(options.cellcube_binary, trades.store, BRANCH)
     corrections = [trades.ledger.new_correction() for _ in range(CHANGES)]
     with closing(Connection(trades.server.port)) as connection:
         for correction in corrections:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-import cellcube
+import cellcube_driver
 import gateway_cached
 import gateway_mix
 import live_trades
@@ -22,7 +22,7 @@ def run(options: Options) -> Results:
     with live_trades.serving(options, options.trades) as trades:
         trades.build_rollups()
         return Results(
-            version=cellcube.version(options.cellcube_binary),
+            version=cellcube_driver.version(options.cellcube_binary),
             cached=gateway_cached.run(trades) if "cached" in options.parts else None,
             mix=gateway_mix.run(trades, options) if "mix" in options.parts else None,
         )

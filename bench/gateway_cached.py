@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import gateway_wrk
 import processes
-from cellcube import HOST, POLL_SECS
+from cellcube_driver import HOST, POLL_SECS
 from contender import BenchmarkError
 from lean_http import Connection
 from live_client import SQL

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from urllib.parse import quote
 
-import cellcube
+import cellcube_driver
 import gateway_wrk
 import live_stream
 import processes
@@ -34,7 +34,7 @@ class Results:
 
 def run(trades: Trades, options: Options) -> Results:
     logging.info("loading the table at rest")
-    cellcube.load(options.cellcube_binary, trades.store, AT_REST, trades.data, "trade_id")
+    cellcube_driver.load(options.cellcube_binary, trades.store, AT_REST, trades.data, "trade_id")
     books = [str(row[0]) for row in trades.ledger.expected(Query.BY_BOOK).rows]
     fresh = [_route("trades", risk.CONFIDENCE, f"book = '{b}'") + "&cache=off" for b in books]
     cached = _checked_answers(trades)

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from cellcube import HOST
+from cellcube_driver import HOST
 from contender import BenchmarkError
 
 SCRIPT = Path(__file__).with_suffix(".lua")

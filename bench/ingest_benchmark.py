@@ -1,6 +1,6 @@
 """Runs the ingest workload: loads of CSV beside DuckDB's, the loader's memory, and a stream."""
 
-import cellcube
+import cellcube_driver
 import ingest_csv
 import ingest_stream
 from options import Options
@@ -17,7 +17,7 @@ def run(options: Options) -> str:
         targets += own
     opening = (
         f"Seed {options.seed}, on {machine()}.\n"
-        f"cellcube {cellcube.version(options.cellcube_binary)}. Times are medians in ms. "
+        f"cellcube {cellcube_driver.version(options.cellcube_binary)}. Times are medians in ms. "
         "A wrong answer would have ended the run."
     )
     verdicts = table(["work", "target", "measured", "verdict"], targets)

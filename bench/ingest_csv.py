@@ -12,7 +12,7 @@ from pathlib import Path
 
 import duckdb
 
-import cellcube
+import cellcube_driver
 import duckdb_load
 import processes
 import risk_workload as risk
@@ -25,7 +25,7 @@ from timing import Entrant, alternate, fastest_form
 
 TIMES = 10
 FLAT = 1.25  # The most that the peak may grow by.
-LOADS = {"durable load": [cellcube.NO_CHECKPOINT], "with its checkpoint": []}
+LOADS = {"durable load": [cellcube_driver.NO_CHECKPOINT], "with its checkpoint": []}
 
 Part = tuple[str, list[list[str]]]  # A table of figures, and rows of targets.
 
@@ -54,7 +54,9 @@ class Workload:
             connection.read_parquet(str(self.parquet)).create_view("t")
             rows = connection.sql(self.totals[1]).fetchall()
         expected = Expected([(name, times * count, times * total) for name, count, total in rows])
-        expected.check(cellcube.sql(options.cellcube_binary, store, self.totals[0])[1], "cellcube")
+        expected.check(
+            cellcube_driver.sql(options.cellcube_binary, store, self.totals[0])[1], "cellcube"
+        )
 
     def duckdb_readers(self) -> dict[str, str]:
         """By form. It is told the types, which cellcube has to find."""
@@ -103,7 +105,7 @@ def speed(options: Options) -> Part:
             entrants[load] = Entrant("", partial(_load, options, workload, store, flags))
         timings = alternate(entrants, options.load_rounds, f"loads of {name}")
         workload.check(options, store)
-        cellcube.remove_store(store)
+        cellcube_driver.remove_store(store)
 
         times_ms = {work: timing.median_ms for work, timing in timings.items()}
         size = f"{name}: {workload.rows:,} rows, {megabytes(data.stat().st_size)}"
@@ -117,9 +119,11 @@ def speed(options: Options) -> Part:
 
 
 def _load(options: Options, workload: Workload, store: Path, flags: list[str]) -> float:
-    cellcube.remove_store(store)
+    cellcube_driver.remove_store(store)
     os.sync()  # Or this load would wait for the disk to finish what came before it.
-    return cellcube.load(options.cellcube_binary, store, "t", workload.csv(), workload.key, *flags)
+    return cellcube_driver.load(
+        options.cellcube_binary, store, "t", workload.csv(), workload.key, *flags
+    )
 
 
 def _load_duckdb(workload: Workload, reader: str, form: str) -> float:
@@ -146,7 +150,7 @@ def memory(options: Options) -> Part:
             peaks.append(_peak_bytes(options, store, data))
             workload.check(options, store, times)
             rows.append([workload.name, megabytes(data.stat().st_size), megabytes(peaks[-1])])
-            cellcube.remove_store(store)
+            cellcube_driver.remove_store(store)
         large.unlink()
         growth = Finding(f"{peaks[1] / peaks[0]:.2f} ×", peaks[1] <= FLAT * peaks[0])
         work = f"the loader's memory at ten times the {workload.name} file"
@@ -156,14 +160,22 @@ def memory(options: Options) -> Part:
 
 def _peak_bytes(options: Options, store: Path, data: Path) -> int:
     """A checkpoint holds the table, and so is no part of the loader's own memory."""
-    cellcube.remove_store(store)
-    command = [options.cellcube_binary, "load", "t", data, cellcube.NO_CHECKPOINT, "--store", store]
+    cellcube_driver.remove_store(store)
+    command = [
+        options.cellcube_binary,
+        "load",
+        "t",
+        data,
+        cellcube_driver.NO_CHECKPOINT,
+        "--store",
+        store,
+    ]
     peak = 0
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(KeyError):  # A process that is ending lists no memory.
                 peak = max(peak, processes.memory(process.pid).peak_bytes)
-            time.sleep(cellcube.TIMED_POLL_SECS)
+            time.sleep(cellcube_driver.TIMED_POLL_SECS)
     if process.returncode:
         raise BenchmarkError(f"the load of {data} ended with code {process.returncode}")
     return peak

@@ -14,8 +14,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cellcube
-from cellcube import HOST
+import cellcube_driver
+from cellcube_driver import HOST
 from contender import BenchmarkError, Expected, Rows
 from options import Options
 from report import Finding, milliseconds, table, target_row
@@ -34,8 +34,10 @@ def run(options: Options) -> tuple[str, list[list[str]]]:
         folder = Path(stack.enter_context(TemporaryDirectory(dir=options.work_dir)))
         port, store = stack.enter_context(_nats(folder)), folder / "store"
         feed = f'url = "nats://{HOST}:{port}"\nsubject = "searches"\nreceived = "at"'
-        cellcube.apply(options.cellcube_binary, store, f"[feeds.searches]\n{feed}")
-        server = stack.enter_context(closing(cellcube.Server(options.cellcube_binary, store)))
+        cellcube_driver.apply(options.cellcube_binary, store, f"[feeds.searches]\n{feed}")
+        server = stack.enter_context(
+            closing(cellcube_driver.Server(options.cellcube_binary, store))
+        )
         connection = stack.enter_context(closing(HTTPConnection(HOST, server.port)))
         pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         pool.submit(int).result()

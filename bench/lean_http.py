@@ -10,7 +10,7 @@ import socket
 import time
 from typing import Any
 
-from cellcube import HOST, PATIENCE_SECS
+from cellcube_driver import HOST, PATIENCE_SECS
 from contender import BenchmarkError
 
 END_OF_HEAD = b"\r\n\r\n"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-import cellcube
+import cellcube_driver
 import live_partials
 import live_rollups
 import live_shop
@@ -22,7 +22,7 @@ class Results:
 
 def run(options: Options) -> Results:
     return Results(
-        version=cellcube.version(options.cellcube_binary),
+        version=cellcube_driver.version(options.cellcube_binary),
         rollups=live_rollups.run(options) if "rollups" in options.parts else None,
         scale=live_rollups.run_scale(options) if "scale" in options.parts else None,
         partials=live_partials.run(options) if "partials" in options.parts else None,

@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-import cellcube
+import cellcube_driver
 import processes
 import shop_workload as shop
 from contender import Contender
@@ -32,11 +32,11 @@ def run(options: Options) -> Results:
     data = shop.parquet_file(options.work_dir, options.orders, options.seed)
     answers = {query: shop.expected(data, query) for query in Query}
     binary = options.cellcube_binary
-    store = cellcube.load_or_reuse(binary, "orders", data, None, options.skip_load)
+    store = cellcube_driver.load_or_reuse(binary, "orders", data, None, options.skip_load)
     os.sync()
 
     with ExitStack() as running:
-        server = cellcube.Server(binary, store, {query: shop.sql(query) for query in Query})
+        server = cellcube_driver.Server(binary, store, {query: shop.sql(query) for query in Query})
         contenders: list[Contender] = [running.enter_context(closing(server))]
         unqueried_bytes = processes.memory(server.pid).resident_bytes
         first_ms = {}

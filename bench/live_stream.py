@@ -15,7 +15,7 @@ from tempfile import mkdtemp
 
 import numpy as np
 
-import cellcube
+import cellcube_driver
 from contender import BenchmarkError
 from live_client import ROWS_ROUTE
 from live_ledger import CSV_HEADER, Correction, csv_vector
@@ -92,10 +92,10 @@ class Stream:
             self._send_again(list(latest.values()), flow.errors)
 
     def _command(self, first: int) -> list[str]:
-        secs = cellcube.PATIENCE_SECS
+        secs = cellcube_driver.PATIENCE_SECS
         command = ["wrk", "--threads=1", f"--connections={CONNECTIONS}", f"--duration={secs}s"]
         command += [f"--script={SCRIPT}"]
-        command += [f"http://{cellcube.HOST}:{self._trades.server.port}{ROWS_ROUTE}", "--"]
+        command += [f"http://{cellcube_driver.HOST}:{self._trades.server.port}{ROWS_ROUTE}", "--"]
         arguments = (CSV_HEADER, *self._files, first, self._per_sec, self._stop_file)
         return [*command, *map(str, arguments)]
 

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cellcube
+import cellcube_driver
 import risk_workload as risk
 from contender import BenchmarkError
 from live_client import Client, Rollup, Source, connect
@@ -36,20 +36,20 @@ class Trades:
         self.data = risk.parquet_file(options.work_dir, count, options.seed)
         self._binary = options.cellcube_binary
         self.store = folder / "trades.store"
-        loaded = cellcube.load_or_reuse(
+        loaded = cellcube_driver.load_or_reuse(
             self._binary, "trades", self.data, "trade_id", options.skip_load
         )
         shutil.copytree(loaded, self.store)
         self.ledger = Ledger(self.data, options.seed)
         os.sync()  # Or the corrections would wait for the disk to finish the copy.
-        self.server = cellcube.Server(self._binary, self.store)
+        self.server = cellcube_driver.Server(self._binary, self.store)
 
     def connect(self) -> AbstractContextManager[Client]:
         return connect(self.server.port)
 
     def restart(self) -> None:
         self.server.close()
-        self.server = cellcube.Server(self._binary, self.store)
+        self.server = cellcube_driver.Server(self._binary, self.store)
 
     def close(self) -> None:
         self.server.close()
@@ -57,11 +57,11 @@ class Trades:
     def build_rollups(self, model: str = MODEL) -> float:
         """Applies the model, and returns the milliseconds until its rollups were ready."""
         start = time.monotonic()
-        cellcube.apply(self._binary, self.store, model)
+        cellcube_driver.apply(self._binary, self.store, model)
         while [rollup.state for rollup in self.rollups()] != ["ready"] * len(QUERIES):
             if time.monotonic() > start + BUILD_PATIENCE_SECS:
                 raise BenchmarkError(f"after {BUILD_PATIENCE_SECS} s, {self.rollups()} is unready")
-            time.sleep(cellcube.POLL_SECS)
+            time.sleep(cellcube_driver.POLL_SECS)
         elapsed_ms = (time.monotonic() - start) * 1000
         with self.connect() as client:
             for query in QUERIES:

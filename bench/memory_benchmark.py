@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-import cellcube
+import cellcube_driver
 import memory_compaction
 import memory_dates
 import memory_placing
@@ -25,7 +25,7 @@ class Results:
 
 def run(options: Options) -> Results:
     return Results(
-        version=cellcube.version(options.cellcube_binary),
+        version=cellcube_driver.version(options.cellcube_binary),
         replace=memory_replace.run(options) if "replace" in options.parts else None,
         compaction=memory_compaction.run(options) if "compaction" in options.parts else None,
         dates=memory_dates.run(options) if "dates" in options.parts else None,

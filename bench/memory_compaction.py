@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from itertools import pairwise
 
-import cellcube
+import cellcube_driver
 import processes
 from contender import BenchmarkError, Expected
 from live_client import Client, Source
@@ -56,9 +56,9 @@ def run(options: Options) -> list[Round]:
             logging.info("compaction: %d samples of %d", samples, WANTED_SAMPLES)
             if samples >= WANTED_SAMPLES or time.monotonic() > deadline:
                 return rounds
-            flags = "--where", _condition(multiplier), cellcube.NO_CHECKPOINT
+            flags = "--where", _condition(multiplier), cellcube_driver.NO_CHECKPOINT
             binary = options.cellcube_binary
-            cellcube.load(binary, trades.store, "trades", trades.data, None, *flags)
+            cellcube_driver.load(binary, trades.store, "trades", trades.data, None, *flags)
 
 
 def pooled(rounds: list[Round]) -> tuple[list[float], list[float]]:

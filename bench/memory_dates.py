@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cellcube
+import cellcube_driver
 import page_cache
 import processes
 import risk_workload as risk
@@ -75,7 +75,7 @@ def run(options: Options) -> Results:
         store, latest_store = Path(folder, "dates.store"), Path(folder, "latest.store")
         _load(binary, store, editions)
         _load(binary, latest_store, {LATEST: editions[LATEST]})
-        cellcube.checkpoints(store)
+        cellcube_driver.checkpoints(store)
         with closing(_serve(binary, latest_store, LARGE_BUDGET_MULTIPLE * budget_mib)) as in_ram:
             _checked(in_ram, editions, LATEST, Query.BY_DESK)
             if any(each.swapped_bytes for each in _slices(in_ram)):
@@ -83,7 +83,7 @@ def run(options: Options) -> Results:
             logging.info("dates: serving from checkpoints")
             lives = {"checkpoints": _life(binary, store, budget_mib, editions, in_ram)}
             logging.info("dates: serving from the log")
-            shutil.rmtree(cellcube.checkpoints(store))
+            shutil.rmtree(cellcube_driver.checkpoints(store))
             lives["the log"] = _life(binary, store, budget_mib, editions, in_ram)
     return Results(budget_mib * MIB, lives)
 
@@ -92,11 +92,11 @@ def _load(binary: Path, store: Path, editions: dict[str, Edition]) -> None:
     for date, each in editions.items():
         logging.info("dates: loading %s into %s", date, store.name)
         flags = "--slicer", "business_date", "--set", f"business_date={date}"
-        cellcube.load(binary, store, "trades", each.data, "trade_id", *flags)
+        cellcube_driver.load(binary, store, "trades", each.data, "trade_id", *flags)
 
 
-def _serve(binary: Path, store: Path, budget_mib: int) -> cellcube.Server:
-    return cellcube.Server(binary, store, flags=("--memory", f"{budget_mib}MiB"))
+def _serve(binary: Path, store: Path, budget_mib: int) -> cellcube_driver.Server:
+    return cellcube_driver.Server(binary, store, flags=("--memory", f"{budget_mib}MiB"))
 
 
 def _life(
@@ -104,7 +104,7 @@ def _life(
     store: Path,
     budget_mib: int,
     editions: dict[str, Edition],
-    in_ram: cellcube.Server,
+    in_ram: cellcube_driver.Server,
 ) -> Life:
     start = time.perf_counter()
     with closing(_serve(binary, store, budget_mib)) as server:
@@ -137,26 +137,26 @@ def _life(
 
 
 def _checked(
-    server: cellcube.Server, editions: dict[str, Edition], date: str, query: Query
+    server: cellcube_driver.Server, editions: dict[str, Edition], date: str, query: Query
 ) -> float:
     key = risk.GROUP_KEYS[query]
     sql = f"SELECT {key}, {VAR} FROM trades WHERE business_date = '{date}' GROUP BY {key}"
     return _ask(server, sql, editions[date].answers[query])
 
 
-def _checked_over_all(server: cellcube.Server, editions: dict[str, Edition]) -> float:
+def _checked_over_all(server: cellcube_driver.Server, editions: dict[str, Edition]) -> float:
     sql = f"SELECT business_date, desk, {VAR} FROM trades GROUP BY business_date, desk"
     rows = [(date, *row) for date in DATES for row in editions[date].answers[Query.BY_DESK].rows]
     return _ask(server, sql, Expected(rows))
 
 
-def _ask(server: cellcube.Server, sql: str, expected: Expected) -> float:
+def _ask(server: cellcube_driver.Server, sql: str, expected: Expected) -> float:
     with connect(server.port) as client:
         elapsed_ms, rows = client.sql(sql)
     expected.check(rows, f"cellcube, asked `{sql}`,")
     return elapsed_ms
 
 
-def _slices(server: cellcube.Server) -> list[Slice]:
+def _slices(server: cellcube_driver.Server) -> list[Slice]:
     with connect(server.port) as client:
         return [Slice(*row) for row in client.sql(SLICES_SQL)[1]]

@@ -4,7 +4,7 @@ import logging
 import time
 from dataclasses import dataclass
 
-import cellcube
+import cellcube_driver
 import processes
 import risk_workload as risk
 from live_client import Source
@@ -43,8 +43,8 @@ def run(options: Options) -> Results:
         for number in range(1, ROUNDS + 1):
             logging.info("replace: round %d of %d", number, ROUNDS)
             current = editions[number % 2]
-            binary, flag = options.cellcube_binary, cellcube.NO_CHECKPOINT
-            cellcube.load(binary, trades.store, "trades", current.data, None, flag)
+            binary, flag = options.cellcube_binary, cellcube_driver.NO_CHECKPOINT
+            cellcube_driver.load(binary, trades.store, "trades", current.data, None, flag)
             loaded = time.monotonic()
             _check(trades, current)
             processes.wait_until_idle([pid])
@@ -55,7 +55,7 @@ def run(options: Options) -> Results:
             memory, waited_secs = processes.memory(pid), time.monotonic() - loaded
             if memory.resident_bytes < allowed_bytes or waited_secs > SETTLE_SECS:
                 break
-            time.sleep(cellcube.POLL_SECS)
+            time.sleep(cellcube_driver.POLL_SECS)
         _check(trades, current)
     return Results(
         before_bytes=before_bytes,

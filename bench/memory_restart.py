@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cellcube
+import cellcube_driver
 import page_cache
 from contender import Expected
 from live_client import SQL
@@ -34,7 +34,7 @@ def run(options: Options) -> Results:
     with TemporaryDirectory(prefix="memory-", dir=options.work_dir) as folder:
         store = Path(folder, "trades.store")
         loads = alternate(cellcube_loads(options, trades.data, store), options.load_rounds, "loads")
-        cellcube.checkpoints(store)
+        cellcube_driver.checkpoints(store)
         os.sync()
 
         given = options.cellcube_binary, store, trades.answers[Query.BY_DESK]
@@ -51,7 +51,7 @@ def run(options: Options) -> Results:
 
 
 def _serve(binary: Path, store: Path, expected: Expected) -> float:
-    with closing(cellcube.Server(binary, store, wait=False)) as server:
+    with closing(cellcube_driver.Server(binary, store, wait=False)) as server:
         elapsed_ms, rows = server.first_answer(SQL[Query.BY_DESK])
     expected.check(rows, "cellcube, straight after its start,")
     return elapsed_ms
@@ -63,6 +63,6 @@ def _serve_cold(binary: Path, store: Path, expected: Expected) -> float:
 
 
 def _one_off(binary: Path, store: Path, expected: Expected) -> float:
-    elapsed_ms, rows = cellcube.sql(binary, store, SQL[Query.BY_DESK])
+    elapsed_ms, rows = cellcube_driver.sql(binary, store, SQL[Query.BY_DESK])
     expected.check(rows, "`cellcube sql`")
     return elapsed_ms

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import cellcube
+import cellcube_driver
 import duckdb_load
 import processes
 import risk_answers
@@ -55,7 +55,7 @@ def run(options: Options) -> Results:
                 worker = Worker(name, f"risk_{name}", data)
                 contenders.append(running.enter_context(closing(worker)))
             else:
-                server = cellcube.Server(options.cellcube_binary, store, cellcube_sql())
+                server = cellcube_driver.Server(options.cellcube_binary, store, cellcube_sql())
                 contenders.append(running.enter_context(closing(server)))
                 loops = ReadLoops(options.read_limit_binary, risk.vector_bytes(options.trades))
                 running.callback(loops.close)
@@ -88,7 +88,8 @@ def cellcube_loads(options: Options, data: Path, store: Path) -> dict[str, Entra
     load = partial(_load_cellcube, options, data, store)
     return {
         LOAD: Entrant(
-            f"`cellcube load {cellcube.NO_CHECKPOINT}`", partial(load, cellcube.NO_CHECKPOINT)
+            f"`cellcube load {cellcube_driver.NO_CHECKPOINT}`",
+            partial(load, cellcube_driver.NO_CHECKPOINT),
         ),
         CHECKPOINTED_LOAD: Entrant("`cellcube load`", load),
     }
@@ -114,9 +115,9 @@ def _time_loads(options: Options, data: Path, store: Path) -> dict[str, dict[str
 
 
 def _load_cellcube(options: Options, data: Path, store: Path, *flags: str) -> float:
-    cellcube.remove_store(store)
+    cellcube_driver.remove_store(store)
     os.sync()  # Or this load would wait for the disk to finish what came before it.
-    return cellcube.load(options.cellcube_binary, store, "trades", data, "trade_id", *flags)
+    return cellcube_driver.load(options.cellcube_binary, store, "trades", data, "trade_id", *flags)
 
 
 def _load_duckdb(options: Options, data: Path, form: str) -> float:
