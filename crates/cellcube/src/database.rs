@@ -170,7 +170,7 @@ impl Database {
 
     /// Removes a table, and gives the version without it. Its name is then free for a new one.
     pub fn drop_table(&self, table: &str) -> Result<String, Error> {
-        Ok(self.cube().drop_table(&table_name(table)?)?.to_string())
+        Ok(self.cube().drop_table(&table_name(table)?, None)?.to_string())
     }
 
     #[doc(hidden)]

@@ -38,8 +38,8 @@ impl Database {
         let (name, text, store) = (name.to_owned(), text.to_owned(), self.cube().outline()?);
         let folder = std::path::absolute(folder)?;
         let (model, notes) =
-            self.plan(move |engine| engine.compile_model(&name, &text, &folder, &store))??;
-        let applied = self.cube().apply(&model, message, dry_run)?;
+            self.plan(move |engine| engine.compile_model(&name, &text, Some(&folder), &store))??;
+        let applied = self.cube().apply(&model, (message, None), dry_run)?;
         Ok(ApplyReport { changes: applied.changes, version: applied.version.to_string(), notes })
     }
 

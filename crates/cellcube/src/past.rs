@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use cellcube_cube::cells::{Cell, HistoryPage, LogFilter, LogPage};
-use cellcube_cube::write::Reverted;
 use cellcube_query::{Options, Question};
 use cellcube_store::Version;
 use uuid::Uuid;
@@ -56,24 +55,9 @@ impl Database {
 
     /// Undoes the load, delete or revert that made a version, by a new load.
     pub fn revert(&self, version: &str, options: &RevertOptions) -> Result<LoadReport, Error> {
-        let (cube, RevertOptions { keep_later, message }) = (self.cube(), options.clone());
-        let Reverted { table, receipt, left, undone } =
-            cube.revert(&cube.version(Some(version))?, keep_later, message)?;
-        let mut notes = Vec::new();
-        notes.extend(
-            (left > 0).then(|| {
-                format!("rows that later loads have changed were left as they are: {left}")
-            }),
-        );
-        notes.extend((!undone).then(|| "there was nothing to undo".to_owned()));
-        let (version, counts) = (receipt.version.to_string(), receipt.counts);
-        Ok(LoadReport::new(cellcube_ingest::Report {
-            preview: None,
-            table,
-            version,
-            counts,
-            notes,
-        }))
+        let RevertOptions { keep_later, message } = options.clone();
+        let report = cellcube_ingest::revert(self.cube(), version, keep_later, (message, None))?;
+        Ok(LoadReport::new(report))
     }
 }
 

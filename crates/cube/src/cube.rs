@@ -311,10 +311,10 @@ impl Cube {
     }
 
     /// Takes a table out of the catalog. Its cells stay in the log, as all history does.
-    pub fn drop_table(&self, name: &str) -> Result<Version> {
+    pub fn drop_table(&self, name: &str, author: Option<String>) -> Result<Version> {
         let commit = self.store().begin().commit(|| {
             self.outline()?.loaded_info(name)?;
-            let commit = Commit { source: "drop".to_owned(), ..Commit::default() };
+            let commit = Commit { source: "drop".to_owned(), author, ..Commit::default() };
             let catalog = vec![table_cell(name, None)];
             Ok::<_, CubeError>(Settlement { commit, catalog, ..Settlement::default() })
         })?;

@@ -103,6 +103,24 @@ impl Cube {
         self.store().begin().commit(settle).map(drop)
     }
 
+    /// At most `limit` of [`Self::commits`], latest first, and if a table is named, only its own.
+    pub fn latest_commits(
+        &self,
+        at: &Version,
+        branch: Option<&str>,
+        table: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Logged>> {
+        let mut commits = self.commits(at, branch)?;
+        if let Some(name) = table.map(crate::table_name).transpose()? {
+            commits.retain(|logged| logged.table.as_ref() == Some(&name));
+            if commits.is_empty() {
+                self.outline()?.loaded_info(&name)?;
+            }
+        }
+        Ok(commits.into_iter().rev().take(limit).collect())
+    }
+
     /// Every commit up to a version, oldest first: those of main, or a branch's own.
     pub fn commits(&self, at: &Version, branch: Option<&str>) -> Result<Vec<Logged>> {
         let then = branch.map(|_| self.outline_at(at)).transpose()?;

@@ -30,6 +30,8 @@ pub(crate) struct Gate {
     is_exposed: bool,
     /// Of the secret by which `cellcube status` asks this process.
     own: TokenHash,
+    /// Of the secret of the program that started this one, if it is private, and its name.
+    owner: Option<(TokenHash, String)>,
     rates: Option<(NonZeroU32, DefaultKeyedRateLimiter<Result<String, IpAddr>>)>,
 }
 
@@ -45,14 +47,19 @@ fn hash(secret: &str) -> TokenHash {
 }
 
 impl Gate {
-    pub fn new(is_exposed: bool, own: TokenHash, rate: Option<NonZeroU32>) -> Self {
+    pub fn new(
+        is_exposed: bool,
+        own: TokenHash,
+        owner: Option<(TokenHash, String)>,
+        rate: Option<NonZeroU32>,
+    ) -> Self {
         let rates =
             rate.map(|rate| (rate, DefaultKeyedRateLimiter::keyed(Quota::per_second(rate))));
-        Self { is_exposed, own, rates }
+        Self { is_exposed, own, owner, rates }
     }
 
     pub fn is_open(&self, store: &Snapshot) -> bool {
-        !self.is_exposed && !store.tokens.required
+        !self.is_exposed && self.owner.is_none() && !store.tokens.required
     }
 
     /// Counts one request, also if it is refused.
@@ -73,7 +80,7 @@ impl Gate {
         }
     }
 
-    fn identify(&self, secret: Option<&str>, store: &Snapshot) -> Result<Caller, Problem> {
+    pub fn identify(&self, secret: Option<&str>, store: &Snapshot) -> Result<Caller, Problem> {
         if self.is_open(store) {
             return Ok(Caller { name: None, right: Right::Admin, sight: Sight::All });
         }
@@ -90,6 +97,9 @@ impl Gate {
                 right: Right::Read,
                 sight: Sight::All,
             });
+        }
+        if let Some((_, name)) = self.owner.as_ref().filter(|owner| owner.0 == hash) {
+            return Ok(Caller { name: Some(name.clone()), right: Right::Admin, sight: Sight::All });
         }
         let token = store.tokens.by_hash.get(&hash);
         let token = token.ok_or_else(|| {

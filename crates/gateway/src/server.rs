@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use cellcube_cube::TokenHash;
 use cellcube_query::Engine;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
@@ -45,6 +46,8 @@ pub struct Settings {
     pub request_log: Option<PathBuf>,
     pub limits: Limits,
     pub checkpoint_every: Duration,
+    /// Makes it private: an administrator's token that the store does not have, and whose it is.
+    pub owner: Option<(TokenHash, String)>,
 }
 
 pub struct Server {
@@ -134,7 +137,7 @@ impl Server {
         let presence = Presence { address: http.local_addr()?, has_tls: tls.is_some(), secret };
         let (_running, signals) = background::start(&engine, presence, settings.checkpoint_every);
         let service = Arc::new(Service {
-            gate: Gate::new(settings.exposed().is_some(), own, limits.rate),
+            gate: Gate::new(settings.exposed().is_some(), own, settings.owner.clone(), limits.rate),
             answers: Answers::new(&engine, limits),
             metrics: Default::default(),
             small_loads: Semaphore::new(SMALL_LOADS),

@@ -25,6 +25,7 @@ mod pretrade;
 mod preview;
 mod reading;
 mod rejects;
+mod revert;
 mod source;
 mod survey;
 mod tasks;
@@ -41,6 +42,7 @@ pub use options::{
 pub use outside::Connectors;
 pub use pretrade::pretrade;
 pub use preview::{Preview, PreviewColumn};
+pub use revert::revert;
 pub use source::{Format, Input};
 pub use tasks::{Kind, State, Status, Task, attend};
 pub use update::update;

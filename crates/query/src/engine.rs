@@ -115,6 +115,12 @@ impl Engine {
         self.sources.status(name)
     }
 
+    pub fn function_names(&self) -> impl Iterator<Item = &String> {
+        let state = &self.state;
+        let folding = state.aggregate_functions().keys().chain(state.window_functions().keys());
+        state.scalar_functions().keys().chain(folding).chain(state.table_functions().keys())
+    }
+
     pub fn cube(&self) -> &Arc<Cube> {
         &self.cube
     }

@@ -39,7 +39,7 @@ mod system;
 mod table_functions;
 mod types;
 
-pub use cubes::{CubeInfo, CubeItem, CubePath};
+pub use cubes::{CubeInfo, CubeItem, CubePath, CubeRisk};
 pub use describe::Description;
 pub use encoding::encoding;
 pub use engine::{Engine, STACK_BYTES, runtime};
@@ -52,5 +52,5 @@ pub use question::{
     About, Answer, Asking, Basis, Bound, CubeQuery, Look, Options, Question, Report,
 };
 pub use sight::{RowFilter, Sight};
-pub use sql::{MAX_NESTING, MAX_SQL_BYTES, Parameter, ParameterType, SqlLimits};
+pub use sql::{MAX_NESTING, MAX_SQL_BYTES, Parameter, ParameterType, SqlLimits, statements};
 pub use types::type_name;

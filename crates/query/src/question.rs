@@ -93,6 +93,9 @@ pub struct CubeQuery {
     pub explain: bool,
     /// Names and values, such as `confidence` and `0.975`, in place of the cube's defaults.
     pub parameters: Vec<(String, String)>,
+    /// Levels of `by`, each with the one member of it that is wanted. Unlike a filter, it changes no figure.
+    #[doc(hidden)]
+    pub under: Vec<(String, Option<String>)>,
     /// For one who looks the rows up by their members, and so need not wait for a sort.
     pub(crate) any_order: bool,
 }
@@ -190,6 +193,14 @@ impl CubeQuery {
     pub(crate) fn texts(&self) -> impl Iterator<Item = &String> {
         let lists = [&self.measures, &self.by, &self.filter, &self.order].into_iter().flatten();
         let parameters = self.parameters.iter().flat_map(|(name, value)| [name, value]);
-        lists.chain(&self.having).chain(&self.search).chain(parameters)
+        let under = self.under.iter().flat_map(|(level, member)| [level].into_iter().chain(member));
+        lists.chain(&self.having).chain(&self.search).chain(parameters).chain(under)
+    }
+
+    /// Reads `LEVEL=MEMBER`, or `LEVEL` for its null member.
+    #[doc(hidden)]
+    pub fn member(typed: &str) -> (String, Option<String>) {
+        let (level, member) = typed.split_once('=').unzip();
+        (level.unwrap_or(typed).to_owned(), member.map(str::to_owned))
     }
 }

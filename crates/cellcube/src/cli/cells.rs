@@ -123,7 +123,7 @@ impl Cells {
                         past.version()
                     )));
                 }
-                json_lines(&cells).map(|_| eprintln!("version {}", past.version()))
+                json_lines(&cells).map(|_| note!("version {}", past.version()))
             }
             Self::History { row_key, column, at } => {
                 let (past, row_key, mut after) = (at.of(database)?, parse_row_key(&row_key)?, None);
@@ -131,7 +131,7 @@ impl Cells {
                     let page = past.cell_history(row_key, &column, after, MAX_PAGE)?;
                     after = page.next;
                     if !json_lines(&page.cells)? || after.is_none() {
-                        eprintln!("version {}", past.version());
+                        note!("version {}", past.version());
                         return Ok(());
                     }
                 }
@@ -209,7 +209,7 @@ impl Tail {
                 _ => {}
             }
         }
-        eprintln!("cursor {cursor}");
+        note!("cursor {cursor}");
         Ok(())
     }
 }

@@ -58,6 +58,9 @@ pub struct Query {
     /// An SQL condition on measures, such as "var_99 < -1e6"
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     having: Option<String>,
+    /// Only the figures beneath this member of a level of --by; unlike --where, it changes no parent or grand total
+    #[arg(long, value_name = "LEVEL[=MEMBER]")]
+    under: Vec<String>,
     /// Add subtotals, and a last column that counts the levels which each row totals over
     #[arg(long)]
     totals: bool,
@@ -102,7 +105,7 @@ impl Cubes {
         let version = database.cube().version(self.at.text())?;
         let cubes = database.describe_cubes(self.cube.as_deref(), Some(&version.to_string()))?;
         for cube in &cubes {
-            cube.error.iter().for_each(|error| eprintln!("warning: cube `{}`: {error}", cube.name));
+            cube.error.iter().for_each(|error| note!("warning: cube `{}`: {error}", cube.name));
         }
         let (names, rows) = match (&self.cube, &cubes[..]) {
             (Some(_), [cube]) => (["kind", "name", "type", "title", "definition"], parts(cube)),
@@ -162,6 +165,7 @@ impl Query {
     pub fn run(self, database: &Database) -> Result<(), Error> {
         let mut query = self.ordered.query(self.by);
         (query.measures, query.having, query.totals) = (self.measures, self.having, self.totals);
+        query.under = self.under.iter().map(|typed| CubeQuery::member(typed)).collect();
         self.common.ask(database, Asking::Figures, query)
     }
 }

@@ -153,7 +153,7 @@ impl Load {
         report.preview.iter().try_for_each(print_preview)?;
         print_report(report)?;
         if let Some(path) = options.rejects.filter(|_| rejected > 0) {
-            eprintln!("warning: {} has the rejected rows, each with its reason", path.display());
+            note!("warning: {} has the rejected rows, each with its reason", path.display());
         }
         if !self.no_checkpoint && !self.dry_run && options.branch.is_none() {
             super::memory::checkpoint_after_load(database, &table);
@@ -165,7 +165,7 @@ impl Load {
 pub fn print_report(report: LoadReport) -> Result<(), Error> {
     let LoadReport { table, version, added, changed, unchanged, removed, rejected, notes, preview } =
         report;
-    notes.iter().for_each(|note| eprintln!("warning: {note}"));
+    notes.iter().for_each(|note| note!("warning: {note}"));
     let rejected = if rejected > 0 { format!(", {rejected} rejected") } else { String::new() };
     let end = preview
         .map_or(format!("version {version}"), |_| "a dry run, so nothing was stored".to_owned());

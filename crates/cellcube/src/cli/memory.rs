@@ -85,7 +85,7 @@ impl Status {
         self.output.columns(names.zip(rows.columns().to_vec()), &database.cube().version(None)?)?;
 
         let Some(address) = server.as_ref().map(|server| server.address) else {
-            eprintln!(
+            note!(
                 "No server runs on this store, so these are the figures of a process that has just started."
             );
             return Ok(());
@@ -96,7 +96,7 @@ impl Status {
         let [resident, budget, swap] = [0, 1, 2].map(|at| {
             format_bytes(process.column(at).as_primitive::<Int64Type>().value(0) as usize)
         });
-        eprintln!(
+        note!(
             "The server at {address} takes {resident} of its budget of {budget}, and has {swap} in its swap file."
         );
         Ok(())
@@ -116,19 +116,18 @@ pub fn checkpoint_after_load(database: &Database, table: &str) {
     let written = cube.was_large_load(table).and_then(|is_large| {
         is_large.then(|| cube.checkpoint(&BTreeSet::from([table.to_owned()]), true)).transpose()
     });
-    written.err().into_iter().for_each(|error| eprintln!("warning: {error}"));
+    written.err().into_iter().for_each(|error| note!("warning: {error}"));
 }
 
 /// Whoever has had to read much of the log spares the next process that.
 pub fn leave(database: &Database, due: Due) {
-    let warn =
-        || database.take_warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let warn = || database.take_warnings().iter().for_each(|warning| note!("warning: {warning}"));
     warn();
     database
         .cube()
         .checkpoint_due(due)
         .err()
         .into_iter()
-        .for_each(|error| eprintln!("warning: {error}"));
+        .for_each(|error| note!("warning: {error}"));
     warn();
 }

@@ -1,16 +1,25 @@
 //! The `cellcube` command. Results go to standard output; progress, notes and errors do not.
 
+/// As `eprintln`, which would panic once the reader of standard error has gone.
+macro_rules! note {
+    ($($text:tt)*) => {{
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)*) + "\n").as_bytes());
+    }};
+}
+
 mod branch;
 mod cells;
 mod columns;
 mod cubes;
 mod demo;
+mod examples;
 mod inspect;
 mod load;
 mod memory;
 mod model;
 mod output;
 mod past;
+mod prompt;
 mod reports;
 mod rows;
 mod serve;
@@ -24,12 +33,19 @@ use std::process::ExitCode;
 use crate::{Database, Error, Functions};
 use cellcube_cube::Due;
 use cellcube_query::Question;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 use output::{At, Output, Reading, say};
+
+const START: &str = "Examples:
+  cellcube demo --live
+  cellcube load trades eod.csv --key trade_id
+  cellcube sql
+  cellcube serve";
 
 /// A live analytical cube whose measures can be vectors: value at risk for any slice, in SQL.
 #[derive(Parser)]
-#[command(name = "cellcube", version, after_help = "New here? Try `cellcube demo`.")]
+#[command(name = "cellcube", version, after_help = START)]
 struct Arguments {
     /// The folder that holds the store
     #[arg(
@@ -56,11 +72,11 @@ enum Command {
     Demo(demo::Demo),
     /// Load CSV, JSON, Parquet, Arrow or xlsx files into a table, all or nothing
     Load(Box<load::Load>),
-    /// Answer a query
+    /// Answer a query; with none, open a prompt, or read queries from standard input
     Sql {
         /// Such as "SELECT desk, value_at_risk(sum(pnl), 0.99) FROM trades GROUP BY desk"
         #[arg(allow_hyphen_values = true)]
-        query: String,
+        query: Option<String>,
         #[command(flatten)]
         reading: Reading,
     },
@@ -97,7 +113,7 @@ enum Command {
     Update(rows::Update),
     /// Remove a table
     Drop { table: String },
-    /// Answer HTTP and Postgres's clients, run feeds and jobs, keep rollups and indexes current, and send webhooks
+    /// Serve the page, HTTP and Postgres's clients, run feeds and jobs, keep rollups and indexes current, and send webhooks
     Serve(serve::Serve),
     /// Make, list and revoke the tokens by which a server knows its clients
     Token(tokens::Token),
@@ -134,14 +150,21 @@ enum Command {
     Restore { backup: PathBuf },
     /// Read the whole store, and name any damaged cell or index
     Verify,
+    /// Print the script by which a shell completes these commands
+    Completions { shell: Shell },
+}
+
+fn command() -> clap::Command {
+    examples::add(Arguments::command(), "cellcube")
 }
 
 /// Runs the `cellcube` command on the arguments of this process, with these functions too.
 pub fn main_with(functions: &Functions) -> ExitCode {
-    match run(Arguments::parse(), functions) {
+    let arguments = Arguments::from_arg_matches(&command().get_matches());
+    match run(arguments.unwrap_or_else(|mistake| mistake.exit()), functions) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            note!("error: {error}");
             ExitCode::FAILURE
         }
     }
@@ -166,6 +189,11 @@ fn run(
             }
             other => other,
         })?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut self::command(), "cellcube", &mut script);
+            return say(String::from_utf8_lossy(&script).trim_end());
+        }
         Command::Restore { backup } => {
             let version = Database::restore(backup, &store)?;
             return say(&format!("{}: restored; version {version}", store.display()));
@@ -193,7 +221,8 @@ fn dispatch(command: Command, database: &Database, store: &Path) -> Result<(), E
     match command {
         Command::Demo(demo) => demo.run(database, store),
         Command::Load(load) => load.run(database),
-        Command::Sql { query, reading } => reading.ask(database, Question::Sql(query)),
+        Command::Sql { query: Some(query), reading } => reading.ask(database, Question::Sql(query)),
+        Command::Sql { query: None, reading } => prompt::run(database, &reading),
         Command::Query(query) => query.run(database),
         Command::Cubes(cubes) => cubes.run(database),
         Command::Members(members) => members.run(database),
@@ -212,7 +241,7 @@ fn dispatch(command: Command, database: &Database, store: &Path) -> Result<(), E
                 .clear_checkpoints()
                 .err()
                 .into_iter()
-                .for_each(|error| eprintln!("warning: {error}"));
+                .for_each(|error| note!("warning: {error}"));
             say(&format!("{table}: dropped; version {version}"))
         }
         Command::Serve(serve) => serve.run(database),
@@ -233,7 +262,7 @@ fn dispatch(command: Command, database: &Database, store: &Path) -> Result<(), E
             let version = database.backup(&folder)?;
             say(&format!("{}: backed up; version {version}", folder.display()))
         }
-        Command::Restore { .. } => unreachable!("it opens no store"),
+        Command::Restore { .. } | Command::Completions { .. } => unreachable!("it opens no store"),
         Command::Verify => inspect::verify(database),
     }
 }

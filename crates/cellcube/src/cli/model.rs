@@ -64,7 +64,7 @@ impl Apply {
         let folder = file.parent().unwrap_or(&file);
         let ApplyReport { changes, version, notes, .. } =
             database.store_model(&name, &text, folder, self.message, self.dry_run)?;
-        notes.iter().for_each(|note| eprintln!("warning: {note}"));
+        notes.iter().for_each(|note| note!("warning: {note}"));
         changes.iter().try_for_each(|change| say(change))?;
         let outcome = match (changes.is_empty(), self.dry_run) {
             (true, _) => "nothing to change",
@@ -118,8 +118,8 @@ fn find(
         let found = database.look_up(index, &lookup)?;
         left -= found.entries.len();
         if !json_lines(&found.entries)? || found.next.is_none() || left == 0 {
-            found.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-            eprintln!("version {}", found.version);
+            found.warnings.iter().for_each(|warning| note!("warning: {warning}"));
+            note!("version {}", found.version);
             return Ok(());
         }
         lookup.after = found.next;

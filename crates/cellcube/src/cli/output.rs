@@ -29,12 +29,12 @@ pub struct At {
 #[derive(Args)]
 pub struct Reading {
     #[command(flatten)]
-    at: At,
+    pub at: At,
     /// Read this branch, and not main
     #[arg(long, value_name = "NAME")]
     branch: Option<String>,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
     /// With `off`, read the rows even where a rollup could answer
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     rollups: Switch,
@@ -75,13 +75,13 @@ impl Reading {
             all.into_iter()
                 .map(|(name, value)| format!("{name} = {}", value.replace(char::is_control, " ")))
         };
-        pairs(slicers).for_each(|slicer| eprintln!("{slicer}{why_this_slice}"));
+        pairs(slicers).for_each(|slicer| note!("{slicer}{why_this_slice}"));
         let own = [("measure", measure), ("branch", branch)]
             .into_iter()
             .filter_map(|(name, value)| Some((name.to_owned(), value?)));
         for (start, all) in [("", own.chain(parameters).collect()), ("from ", from)] {
             if !Vec::is_empty(&all) {
-                eprintln!("{start}{}", Vec::from_iter(pairs(all)).join(", "));
+                note!("{start}{}", Vec::from_iter(pairs(all)).join(", "));
             }
         }
         self.output.name_version(&version);
@@ -113,13 +113,13 @@ impl Output {
     pub fn answer(self, answer: Answer<'_>) -> Result<(), Error> {
         let (schema, about) = (answer.schema().clone(), answer.about().clone());
         self.write(&schema, &about, answer)?;
-        about.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        about.warnings.iter().for_each(|warning| note!("warning: {warning}"));
         Ok(())
     }
 
     fn name_version(self, version: &str) {
         if self.format != FormatName::Json {
-            eprintln!("version {version}");
+            note!("version {version}");
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{Database, Error, RevertOptions};
-use cellcube_cube::{Logged, table_name};
+use cellcube_cube::Logged;
 use cellcube_store::Counts;
 use clap::Args;
 
@@ -63,17 +63,10 @@ pub struct Revert {
 
 impl Log {
     pub fn run(self, database: &Database) -> Result<(), Error> {
-        let (cube, table) = (database.cube(), self.table.as_deref().map(table_name).transpose()?);
+        let (cube, limit) = (database.cube(), self.limit.unwrap_or(usize::MAX));
         let version = cube.version(self.at.text())?;
-        let mut commits = cube.commits(&version, self.branch.as_deref())?;
-        if let Some(name) = &table {
-            commits.retain(|logged| logged.table == table);
-            if commits.is_empty() {
-                cube.outline()?.loaded_info(name)?;
-            }
-        }
-        commits.reverse();
-        commits.truncate(self.limit.unwrap_or(usize::MAX));
+        let commits =
+            cube.latest_commits(&version, self.branch.as_deref(), self.table.as_deref(), limit)?;
         let mut tags: BTreeMap<String, Vec<String>> = BTreeMap::new();
         database
             .tags()?

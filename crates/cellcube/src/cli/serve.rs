@@ -1,5 +1,6 @@
 //! `serve`.
 
+use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -7,11 +8,15 @@ use std::time::Duration;
 
 use crate::{Database, Error};
 use cellcube_cube::memory::{format_bytes, parse_bytes};
-use cellcube_cube::{Due, GARBAGE_FACTOR};
-use cellcube_gateway::{Limits, Server, Settings};
+use cellcube_cube::{Due, GARBAGE_FACTOR, TokenHash};
+use cellcube_gateway::{Limits, Server, Settings, new_token};
 use cellcube_query::{MAX_NESTING, MAX_SQL_BYTES, SqlLimits, parse_duration};
 use clap::{Args, value_parser};
+use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
+
+use super::output::say;
 
 #[derive(Args)]
 pub struct Serve {
@@ -21,6 +26,9 @@ pub struct Serve {
     /// For psql, psycopg, JDBC and other clients of Postgres, such as 127.0.0.1:5432
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     pg_listen: Option<SocketAddr>,
+    /// For a program that starts it: take a free port, print its URL and a new token as JSON, and stop when standard input closes
+    #[arg(long, conflicts_with_all = ["listen", "pg_listen", "tls_cert"])]
+    private: bool,
     /// Speak only TLS, with this chain of certificates, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -73,8 +81,9 @@ struct Most {
 }
 
 impl Serve {
-    fn settings(self) -> Settings {
+    fn settings(self, owner: Option<(TokenHash, String)>) -> Settings {
         let Self { listen, pg_listen, request_log, most, .. } = self;
+        let listen = SocketAddr::new(listen.ip(), if self.private { 0 } else { listen.port() });
         let limits = Limits {
             body_bytes: most.max_body,
             sql: SqlLimits { bytes: most.max_sql, nesting: most.max_nesting as usize },
@@ -86,32 +95,47 @@ impl Serve {
             cache_bytes: self.answer_cache,
         };
         let (tls, checkpoint_every) = (self.tls_cert.zip(self.tls_key), self.checkpoint_every);
-        Settings { listen, pg_listen, tls, request_log, limits, checkpoint_every }
+        Settings { listen, pg_listen, tls, request_log, limits, checkpoint_every, owner }
     }
 
     pub fn run(self, database: &Database) -> Result<(), Error> {
         database.cube().set_garbage_factor(self.garbage_factor);
         let (engine, runtime) = database.internals();
-        let server = runtime.block_on(Server::bind(engine.clone(), self.settings()));
+        let (token, hash) = self.private.then(new_token).unzip();
+        let author = database.cube().store().author.get().map_or("owner", String::as_str);
+        let settings = self.settings(hash.map(|hash| (hash, author.to_owned())));
+        let server = runtime.block_on(Server::bind(engine.clone(), settings));
         let server = server.map_err(|error| Error::Invalid(error.to_string()))?;
         let _inside = runtime.enter();
         let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        eprintln!("Serving SQL at {}/v1/sql (Ctrl-C stops)", server.url()?);
+        let (url, (left, owner_has_left)) = (server.url()?, oneshot::channel());
+        if let Some(token) = &token {
+            say(&json!({"url": url, "token": token}).to_string())?;
+            std::thread::spawn(move || left.send(io::copy(&mut io::stdin(), &mut io::sink())));
+        } else {
+            note!("Serving SQL at {url}/v1/sql (Ctrl-C stops)");
+            note!("Open the page at {url}/");
+        }
         if let Some(address) = server.pg_address()? {
-            eprintln!("Serving Postgres at postgresql://{address}/cellcube");
+            note!("Serving Postgres at postgresql://{address}/cellcube");
         }
         if server.is_bare() {
-            eprintln!(
+            note!(
                 "warning: tokens and answers cross the network in the clear; add --tls-cert and --tls-key"
             );
         }
-        runtime.block_on(server.run(any(&mut signals)))?;
+        runtime.block_on(server.run(async {
+            tokio::select! {
+                () = any(&mut signals) => {}
+                _ = owner_has_left, if token.is_some() => {}
+            }
+        }))?;
         // Every write is in the log, so a second signal loses nothing.
         runtime.spawn(async move {
             tokio::select! {
                 () = any(&mut signals) => {}
                 () = tokio::time::sleep(Duration::from_secs(1)) => {
-                    eprintln!("Writing a checkpoint (Ctrl-C again skips it)");
+                    note!("Writing a checkpoint (Ctrl-C again skips it)");
                     any(&mut signals).await;
                 }
             }

@@ -77,9 +77,7 @@ impl Feeds {
             Some(FeedAction::Run { name }) => run(database, feed(&name)?, None),
             Some(FeedAction::Reset { name }) => {
                 let feed = feed(&name)?;
-                feed.reset(database.internals().0)?
-                    .iter()
-                    .for_each(|own| eprintln!("warning: {own}"));
+                feed.reset(database.internals().0)?.iter().for_each(|own| note!("warning: {own}"));
                 say(&format!("{}: reset", feed.name))
             }
             Some(FeedAction::Parked { name, output }) => {

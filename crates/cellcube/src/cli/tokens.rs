@@ -48,7 +48,7 @@ impl Token {
                     role: role.clone(),
                     hash,
                 })?;
-                eprintln!(
+                note!(
                     "The token of {name}, in the role {role}. Only its hash is stored, so keep it now:"
                 );
                 say(&secret)

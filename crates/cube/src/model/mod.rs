@@ -237,7 +237,12 @@ impl Cube {
     }
 
     /// Puts a model in place of the stored one. The same model again makes no new version.
-    pub fn apply(&self, model: &Model, message: Option<String>, dry_run: bool) -> Result<Applied> {
+    pub fn apply(
+        &self,
+        model: &Model,
+        (message, author): (Option<String>, Option<String>),
+        dry_run: bool,
+    ) -> Result<Applied> {
         let catalog = self.catalog()?;
         let mut changes = model.changes_from(&catalog)?;
         if dry_run || *model == *catalog.model {
@@ -248,7 +253,8 @@ impl Cube {
             changes = model.changes_from(&*self.catalog()?)?;
             let message =
                 message.or_else(|| Some(changes.join(", ")).filter(|all| !all.is_empty()));
-            let commit = Commit { source: "apply".to_owned(), message, ..Commit::default() };
+            let commit =
+                Commit { source: "apply".to_owned(), message, author, ..Commit::default() };
             Ok::<_, CubeError>(Settlement {
                 commit,
                 catalog: vec![model_cell(model)],

@@ -67,7 +67,7 @@ impl Cube {
         &self,
         version: &Version,
         keep_later: bool,
-        message: Option<String>,
+        (message, author): (Option<String>, Option<String>),
     ) -> Result<Reverted> {
         let revert = Revert::new(self, version, keep_later)?;
         let plan = revert.plan()?;
@@ -101,8 +101,13 @@ impl Cube {
             let tables =
                 vec![TableChange { schema_version, batches, counts, ..revert.change.clone() }];
             let message = message.or_else(|| Some(format!("undoes {version}")));
-            let commit =
-                Commit { source: "revert".to_owned(), message, tables, ..Commit::default() };
+            let commit = Commit {
+                source: "revert".to_owned(),
+                message,
+                author,
+                tables,
+                ..Commit::default()
+            };
             Ok(Settlement { commit, catalog: shapes, cells: Vec::new() })
         })?;
         Ok(Reverted {

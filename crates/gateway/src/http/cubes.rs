@@ -30,11 +30,17 @@ pub(super) async fn one(
 
 async fn describe(app: App, named: Option<String>, mut parameters: Parameters) -> Reply {
     let (engine, at) = (app.engine.clone(), parameters.one("at")?);
+    let branch = parameters.one("branch")?;
     parameters.finish()?;
     app.run(move |cube| {
-        let snapshot = cube.snapshot_at(&BTreeSet::new(), Some(&cube.version(at.as_deref())?))?;
-        let (cubes, version) =
-            (engine.cubes(&snapshot, named.as_deref())?, snapshot.version.to_string());
+        let outline = |version| cube.snapshot_at(&BTreeSet::new(), Some(version));
+        let asked = cube.version(at.as_deref())?;
+        let main = outline(&asked)?;
+        // A branch has the tables and the model of its base.
+        let base =
+            main.branch_named(branch.as_deref())?.map(|own| outline(&own.base)).transpose()?;
+        let cubes = engine.cubes(base.as_ref().unwrap_or(&main), named.as_deref())?;
+        let version = main.version.to_string();
         let mut answer = if named.is_some() { json!(cubes[0]) } else { json!({"cubes": cubes}) };
         answer["version"] = json!(version);
         Ok(with_version(reply(StatusCode::OK, &answer), &version))
@@ -68,7 +74,7 @@ pub(super) async fn ask(
     }
     if asking == Asking::Figures {
         (query.measures, query.having) = (given.all("measures"), given.one("having")?);
-        query.totals = given.flag("totals")?;
+        (query.totals, query.under) = (given.flag("totals")?, under(&mut given));
     }
     respond(&app, asker, Question::Cube(cube, asking, query), given).await
 }
@@ -154,5 +160,12 @@ fn report(name: &str, given: &mut Parameters) -> Result<(Report, CubeQuery), Pro
             given.all(if let Report::Compare(_) = report { "measures" } else { "measure" });
         (query.by, query.totals) = (given.all("by"), given.flag("totals")?);
     }
+    if ["scenarios", "compare"].contains(&name) {
+        query.under = under(given);
+    }
     Ok((report, query))
+}
+
+fn under(given: &mut Parameters) -> Vec<(String, Option<String>)> {
+    given.all("under").iter().map(|typed| CubeQuery::member(typed)).collect()
 }

@@ -16,7 +16,7 @@ use cellcube_query::Sight;
 use tower::ServiceExt;
 use tower_http::CompressionLevel;
 use tower_http::compression::Compression;
-use tower_http::compression::predicate::SizeAbove;
+use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove};
 
 use super::answer::CacheUse;
 use crate::access::Caller;
@@ -51,11 +51,21 @@ enum Need {
 fn need(method: &Method, path: &str) -> (&'static str, Need) {
     let writing = if method.is_safe() { Right::Read } else { Right::Write };
     let of_trigger = if path.ends_with("/resend") { Right::Admin } else { writing };
+    let of_table = match path.matches('/').count() {
+        ..=2 => Right::Read,
+        3 => Right::Admin,
+        _ => Right::Write,
+    };
     let routes = [
         ("/v1/sql", Need::Query),
         ("/v1/cubes", Need::Query),
         ("/v1/endpoints", Need::Query),
-        ("/v1/tables", Need::Unfiltered(Right::Write)),
+        ("/v1/events", Need::Query),
+        ("/v1/tables", Need::Unfiltered(of_table)),
+        ("/v1/model", Need::Unfiltered(Right::Admin)),
+        ("/v1/log", Need::Unfiltered(writing)),
+        ("/v1/feeds", Need::Unfiltered(writing)),
+        ("/v1/jobs", Need::Unfiltered(writing)),
         ("/v1/branches", Need::Unfiltered(writing)),
         ("/v1/tags", Need::Unfiltered(writing)),
         ("/v1/cells", Need::Unfiltered(writing)),
@@ -64,6 +74,7 @@ fn need(method: &Method, path: &str) -> (&'static str, Need) {
         ("/v1/triggers", Need::Unfiltered(of_trigger)),
         ("/metrics", Need::Unfiltered(Right::Read)),
         ("/openapi.json", Need::Query),
+        ("/page", Need::Nothing),
         ("/healthz", Need::Nothing),
         ("/readyz", Need::Nothing),
     ];
@@ -119,7 +130,9 @@ pub(super) async fn serve(
                 let Ok(response) = match request.headers().contains_key(header::ACCEPT_ENCODING) {
                     true => {
                         let packed = Compression::new(routes).quality(CompressionLevel::Fastest);
-                        let packed = packed.compress_when(SizeAbove::new(LEAST_COMPRESSED_BYTES));
+                        let packed = packed.compress_when(
+                            SizeAbove::new(LEAST_COMPRESSED_BYTES).and(NotForContentType::SSE),
+                        );
                         packed.oneshot(request).await.map(|response| response.map(Body::new))
                     }
                     false => routes.oneshot(request).await,
@@ -188,11 +201,13 @@ async fn admit(
     if service.gate.is_open(&store) {
         check_local(headers)?;
     }
-    let scheme_and_secret =
-        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let secret = scheme_and_secret.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let caller = service.gate.admit(secret.map(|(_, secret)| secret.trim()), peer, &store)?;
+    let caller = service.gate.admit(secret(headers), peer, &store)?;
     Ok(Some(Visit { caller, peer, store }))
+}
+
+pub(super) fn secret(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
 }
 
 fn allow(visit: Visit, need: Need) -> Result<Visit, Problem> {

@@ -2,16 +2,22 @@
 
 mod answer;
 mod cells;
+mod commits;
 mod connection;
 mod cubes;
 mod endpoints;
+mod events;
 mod front;
 mod indexes;
+mod model;
 mod moments;
 mod openapi;
+mod page;
 mod request;
 mod rows;
 mod sql;
+mod tables;
+mod tasks;
 mod triggers;
 
 use std::sync::Arc;
@@ -20,7 +26,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post, put};
+use axum::routing::{delete, get, post, put};
 use axum::{Extension, Router};
 use cellcube_cube::Cube;
 pub(crate) use connection::serve;
@@ -45,7 +51,8 @@ type App = Arc<Service>;
 
 pub(crate) fn routes(app: App) -> Router {
     Router::new()
-        .route("/", get(async || format!("cellcube\n{ROUTES}\n")))
+        .route("/", get(page::index))
+        .route("/page/{*name}", get(page::file))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(measure))
@@ -57,6 +64,14 @@ pub(crate) fn routes(app: App) -> Router {
         .route("/v1/cubes/{cube}", get(cubes::one))
         .route("/v1/cubes/{cube}/pretrade", post(cubes::pretrade))
         .route("/v1/cubes/{cube}/{asking}", get(cubes::ask))
+        .route("/v1/events", get(events::follow))
+        .route("/v1/model", get(model::get).put(model::put))
+        .route("/v1/log", get(commits::list))
+        .route("/v1/log/{version}/revert", post(commits::revert))
+        .route("/v1/feeds", get(tasks::feeds))
+        .route("/v1/jobs", get(tasks::jobs))
+        .route("/v1/tables", get(tables::list))
+        .route("/v1/tables/{table}", delete(tables::drop))
         .route("/v1/tables/{table}/rows", post(rows::load).patch(rows::update).delete(rows::delete))
         .route("/v1/branches", get(moments::branches))
         .route("/v1/branches/{name}", put(moments::begin_branch).delete(moments::delete_branch))

@@ -115,7 +115,7 @@ fn signed(visit: &Visit, given: &mut Parameters) -> Result<Signed, Problem> {
     })
 }
 
-fn report(Report { table, version, counts, notes, preview }: Report) -> Reply {
+pub(super) fn report(Report { table, version, counts, notes, preview }: Report) -> Reply {
     let Counts { added, changed, unchanged, removed, .. } = counts;
     let mut answer = json!({
         "table": table, "version": version, "added": added, "changed": changed,

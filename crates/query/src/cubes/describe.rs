@@ -9,7 +9,7 @@ use datafusion::logical_expr::ExprSchemable;
 use serde::Serialize;
 
 use super::levels::DATE_PARTS;
-use super::{Resolved, Result, names, spec_of};
+use super::{CubeRisk, Resolved, Result, names, spec_of};
 use crate::engine::Engine;
 use crate::error::QueryError;
 use crate::functions::vector_element;
@@ -27,6 +27,10 @@ pub struct CubeInfo {
     pub table: String,
     /// The levels that are given a value unless a query names them.
     pub slicers: Vec<String>,
+    /// The other levels of that table's key.
+    pub key: Vec<String>,
+    /// Whether it has a table of limits.
+    pub has_limits: bool,
     /// What it can be grouped and filtered by.
     pub levels: Vec<CubeItem>,
     /// Its hierarchies.
@@ -57,6 +61,9 @@ pub struct CubeItem {
     pub format: Option<String>,
     /// Its SQL, unless it is a column.
     pub expr: Option<String>,
+    /// For a measure that has a vector behind it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub risk: Option<CubeRisk>,
 }
 
 /// A hierarchy or a rollup.
@@ -99,6 +106,7 @@ fn outline(name: &str, spec: &CubeSpec) -> CubeInfo {
         name: name.to_owned(),
         title: spec.title.clone().unwrap_or(name.to_owned()),
         table: spec.table.clone(),
+        has_limits: spec.limits.is_some(),
         hierarchies: spec
             .hierarchies
             .iter()
@@ -116,6 +124,9 @@ fn outline(name: &str, spec: &CubeSpec) -> CubeInfo {
 impl Resolved<'_> {
     fn fill(&self, info: &mut CubeInfo) -> Result<()> {
         info.slicers = self.slicers().into_iter().map(|slicer| slicer.column).collect();
+        let schema = &self.table.info.schema;
+        info.key = schema.names(&schema.key).into_iter().map(str::to_owned).collect();
+        info.key.retain(|name| !info.slicers.contains(name));
         for name in self.level_names(false) {
             let parts = DATE_PARTS
                 .iter()
@@ -135,6 +146,7 @@ impl Resolved<'_> {
                     kind: type_name(&level.data_type),
                     format: level.format,
                     expr,
+                    risk: None,
                 };
                 info.levels.extend(vector_element(&level.data_type).is_none().then_some(item));
             }
@@ -143,6 +155,7 @@ impl Resolved<'_> {
             let kind = type_name(&self.measure(&measure.name)?.get_type(&self.columns)?);
             let title = measure.title.unwrap_or(measure.name.clone());
             info.measures.push(CubeItem {
+                risk: self.behind(&measure.name),
                 name: measure.name,
                 title,
                 kind,

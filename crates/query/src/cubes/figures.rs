@@ -33,6 +33,8 @@ pub(super) struct Figures {
     looks: HashMap<Expr, Expr>,
     /// If each of the finest groups is one row, what each aggregate makes of that row.
     of_one_row: Option<Vec<Expr>>,
+    /// For each level, the one tag that is wanted of it.
+    tags: Vec<Option<ScalarValue>>,
 }
 
 impl Figures {
@@ -53,8 +55,9 @@ impl Figures {
         let (kept, rest): (Vec<_>, Vec<_>) = (0..levels.len()).partition(is_kept);
         let always = if totals { kept.len() } else { levels.len() };
         let (aggregates, looks, of_one_row) = Default::default();
-        let mut this =
-            Self { levels, nesting: [kept, rest].concat(), always, aggregates, looks, of_one_row };
+        let tags = levels.iter().map(|level| cube.tag_wanted(level)).collect();
+        let nesting = [kept, rest].concat();
+        let mut this = Self { levels, nesting, always, aggregates, looks, of_one_row, tags };
 
         let mut markers = Vec::new();
         for measure in &measures {
@@ -167,6 +170,12 @@ impl Figures {
         let mut plan = if used.is_empty() { rows } else { rows.project(columns)? };
         for place in used.iter().filter(is_list) {
             plan = plan.unnest_column(Column::from_name(format!("_level{place}")))?;
+            plan = match &self.tags[*place] {
+                Some(tag) if !tag.is_null() => {
+                    plan.filter(level_column(*place).eq(lit(tag.clone())))?
+                }
+                _ => plan,
+            };
         }
 
         let keys =

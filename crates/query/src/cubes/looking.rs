@@ -87,7 +87,8 @@ impl Resolved<'_> {
         }
     }
 
-    fn sought(&self, sought: Sought) -> Result<Expr> {
+    fn sought(&self, mut sought: Sought) -> Result<Expr> {
+        self.leave_members(&sought.0, &mut sought.1);
         if let Some(found) = self.found.borrow().get(&sought) {
             return Ok(found.clone());
         }

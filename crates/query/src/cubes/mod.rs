@@ -4,6 +4,7 @@
 //! join can neither double nor drop a row, and bitmaps and rollups serve it as they serve any other.
 
 mod around;
+mod behind;
 mod currency;
 mod describe;
 mod facets;
@@ -19,6 +20,7 @@ mod slicers;
 mod slices;
 mod subtotals;
 mod tags;
+mod under;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
@@ -26,6 +28,7 @@ use std::sync::Arc;
 
 pub(crate) use around::OF_CUBES;
 use arrow::error::ArrowError;
+pub use behind::CubeRisk;
 use cellcube_cube::model::CubeSpec;
 use cellcube_cube::{CubeError, Snapshot, Table, quoted, suggestion};
 use datafusion::common::{DFSchema, DataFusionError};
@@ -70,6 +73,7 @@ pub(crate) struct Resolved<'a> {
     /// Whether what it has planned holds such findings, and so can be run only once.
     is_fleeting: Cell<bool>,
     warnings: RefCell<Vec<String>>,
+    under: RefCell<Vec<under::Under>>,
 }
 
 /// A part of a cube's model, by its name.
@@ -129,7 +133,7 @@ impl<'a> Resolved<'a> {
     ) -> Result<Self> {
         let table = table_of(snapshot, &spec.table).map_err(Fault::of(Part::Table))?;
         let columns = DFSchema::try_from(table.info.schema.arrow())?;
-        let (planned, open, found, grids, is_fleeting, warnings) = Default::default();
+        let (planned, open, found, grids, is_fleeting, warnings, under) = Default::default();
         let parameters = Parameters::new(spec, parameters)?;
         let (joins, context) = (Vec::new(), state.config().get_extension::<Context>());
         context.as_ref().map(|context| context.visible(&spec.table)).transpose()?;
@@ -149,6 +153,7 @@ impl<'a> Resolved<'a> {
             grids,
             is_fleeting,
             warnings,
+            under,
         };
         for join in &spec.joins {
             let join = cube.join(join).map_err(Fault::of(Part::Join(join.name.clone())))?;

@@ -170,7 +170,7 @@ impl Resolved<'_> {
         measures: Vec<Output>,
     ) -> Result<(LogicalPlanBuilder, Dressing)> {
         let levels = self.grouping(&query.by)?;
-        let (conditions, mut dressing) = self.rows_wanted(&query.filter, &levels)?;
+        let (conditions, mut dressing) = self.members_wanted(query, &levels)?;
         let having = query.having.iter().find(|text| !text.trim().is_empty());
         let having = having.map(|text| self.condition(text, Scope::Group)).transpose()?;
         let mut order = Vec::new();

@@ -1,5 +1,7 @@
 //! `[feeds]`. No source is asked anything: one that is away holds up no change to the model.
 
+use std::path::Path;
+
 use cellcube_cube::model::{
     FeedKind, FeedSpec, FolderSpec, Loading, Schedule, StreamSpec, SyncSpec,
 };
@@ -15,7 +17,12 @@ const SETTLE_MS: u64 = 2000;
 const FILE_COLUMN: &str = "source_file";
 
 impl Compiler<'_> {
-    pub(super) fn feed(&mut self, name: &Text, written: &Written) -> Result<FeedSpec> {
+    pub(super) fn feed(
+        &mut self,
+        name: &Text,
+        written: &Written,
+        start: &Path,
+    ) -> Result<FeedSpec> {
         let mut entry = Entry::new(name, written);
         let (into, mut loading) = (self.filled_table(name, &mut entry)?, of_table(&mut entry)?);
         loading.ignore = entry.names("ignore")?;
@@ -41,7 +48,7 @@ impl Compiler<'_> {
             }
             Some("s3") | None => {
                 if shown == url && !url.starts_with("s3://") {
-                    let whole = std::path::absolute(self.folder.join(&url));
+                    let whole = std::path::absolute(start.join(&url));
                     url = whole.map_err(|error| entry.blame(key, error))?.display().to_string();
                 }
                 (FeedKind::Folder(folder(&mut entry, &mut loading)?), "a feed from a folder")

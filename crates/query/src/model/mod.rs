@@ -1,5 +1,6 @@
 //! Reads a model's TOML and checks all of it. A mistake is named with its line.
 
+mod afar;
 mod cube;
 mod entry;
 mod feed;
@@ -97,19 +98,21 @@ struct TriggerEntry {
 struct Compiler<'a> {
     engine: &'a Engine,
     store: &'a Snapshot,
-    folder: &'a Path,
+    /// `None` for a text that came in a request.
+    folder: Option<&'a Path>,
     model: Model,
     warnings: Vec<String>,
 }
 
 impl Engine {
     /// Gives the model, and warnings. `name` is what messages call the text, and its paths start
-    /// from `folder`. It plans, and so needs a thread of the runtime that may block.
+    /// from `folder`; with none it is a request's, which [`afar`] restricts. It plans, and so needs a thread
+    /// of the runtime that may block.
     pub fn compile_model(
         &self,
         name: &str,
         text: &str,
-        folder: &Path,
+        folder: Option<&Path>,
         store: &Snapshot,
     ) -> std::result::Result<(Model, Vec<String>), QueryError> {
         if text.len() > MAX_MODEL_BYTES {
@@ -145,9 +148,14 @@ impl Compiler<'_> {
         self.model.tables = named(&file.tables, |name, entry| table(name, entry).map(Arc::new))?;
         self.model.indexes = named(&file.indexes, |name, entry| self.index(name, entry))?;
         self.model.triggers = named(&file.triggers, |name, entry| self.trigger(name, entry))?;
-        self.model.sources =
-            named(&file.sources, |name, entry| self.source(name, entry).map(Arc::new))?;
-        self.model.feeds = named(&file.feeds, |name, entry| self.feed(name, entry).map(Arc::new))?;
+        if let Some(folder) = self.folder {
+            self.model.sources =
+                named(&file.sources, |name, entry| self.source(name, entry, folder).map(Arc::new))?;
+            self.model.feeds =
+                named(&file.feeds, |name, entry| self.feed(name, entry, folder).map(Arc::new))?;
+        } else {
+            self.keep_what_reaches_out(&file)?;
+        }
         let filled = named(&file.jobs, |name, written| {
             self.filled_table(name, &mut entry::Entry::new(name, written))
         })?;

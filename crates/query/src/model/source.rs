@@ -1,6 +1,7 @@
 //! `[sources]`. One that lists no columns is asked for them, so that no plan need ask.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use cellcube_cube::memory::parse_bytes;
@@ -85,7 +86,12 @@ pub fn parse_duration(typed: &str) -> std::result::Result<Duration, String> {
 }
 
 impl Compiler<'_> {
-    pub(super) fn source(&mut self, name: &Text, entry: &SourceEntry) -> Result<SourceSpec> {
+    pub(super) fn source(
+        &mut self,
+        name: &Text,
+        entry: &SourceEntry,
+        folder: &Path,
+    ) -> Result<SourceSpec> {
         let own = name.get_ref().to_lowercase();
         if self.model.tables.contains_key(&own) {
             return Err(at(name, "a table over cells has this name; rename one"));
@@ -100,7 +106,7 @@ impl Compiler<'_> {
         let size =
             |typed: &Text| parse_bytes(typed.get_ref()).map_err(|problem| at(typed, problem));
         let columns = field::of_source(&entry.columns)?;
-        let (url, kind) = self.place(entry, &columns)?;
+        let (url, kind) = self.place(entry, &columns, folder)?;
         let mut spec = SourceSpec {
             url,
             kind,
@@ -144,7 +150,12 @@ impl Compiler<'_> {
         }
     }
 
-    fn place(&self, entry: &SourceEntry, columns: &[Field]) -> Result<(String, SourceKind)> {
+    fn place(
+        &self,
+        entry: &SourceEntry,
+        columns: &[Field],
+        folder: &Path,
+    ) -> Result<(String, SourceKind)> {
         let mut url = entry.url.get_ref().trim().to_owned();
         check_url(&url).map_err(|problem| at(&entry.url, problem))?;
         let shown = match url.starts_with("${") {
@@ -163,7 +174,7 @@ impl Compiler<'_> {
             Some("s3") => file(entry, &shown)?,
             None => {
                 if shown == url {
-                    let whole = std::path::absolute(self.folder.join(&url));
+                    let whole = std::path::absolute(folder.join(&url));
                     url = whole.map_err(|error| at(&entry.url, error))?.display().to_string();
                 }
                 file(entry, &shown)?

@@ -1,9 +1,11 @@
 //! Cuts a client's text into statements, and picks out those that are about its own session.
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use std::ops::Range;
+
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::error::QueryError;
+use crate::sql::tokens;
 
 /// Names are in lower case.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,24 +52,9 @@ pub enum Command {
 struct Word(String, usize, usize);
 
 pub fn commands(text: &str) -> Result<Vec<Command>, QueryError> {
-    let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
-    let tokens =
-        tokens.map_err(|cause| QueryError::Invalid(format!("the SQL cannot be read: {cause}")))?;
-    // A token knows its line and its column, counted in characters.
-    let (mut characters, mut place) = (text.char_indices().peekable(), (1, 1));
-    let mut offset = |wanted: (u64, u64)| {
-        while place < wanted
-            && let Some((_, passed)) = characters.next()
-        {
-            place = if passed == '\n' { (place.0 + 1, 1) } else { (place.0, place.1 + 1) };
-        }
-        characters.peek().map_or(text.len(), |&(at, _)| at)
-    };
     let mut all = vec![Vec::new()];
-    for token in tokens {
-        let [start, end] =
-            [token.span.start, token.span.end].map(|at| offset((at.line, at.column)));
-        let word = match token.token {
+    for (token, Range { start, end }) in tokens(text)? {
+        let word = match token {
             Token::Whitespace(_) => continue,
             Token::SemiColon => {
                 all.push(Vec::new());

@@ -3,6 +3,7 @@
 mod limits;
 mod parameters;
 mod precedence;
+mod script;
 mod using;
 
 use std::ops::ControlFlow;
@@ -22,6 +23,8 @@ pub(crate) use limits::too_deep;
 pub use limits::{MAX_NESTING, MAX_SQL_BYTES, SqlLimits};
 pub(crate) use parameters::placeholder;
 pub use parameters::{Parameter, ParameterType};
+pub use script::statements;
+pub(crate) use script::tokens;
 
 use crate::error::QueryError;
 use crate::postgres;

@@ -98,46 +98,43 @@ impl Bank {
         dates
     }
 
+    /// The oldest fiftieth has matured by the next day, and as many are new.
+    fn first_id(&self, day: usize) -> u32 {
+        1 + day as u32 * (self.trades / 50)
+    }
+
+    /// Some trades of the last date, each with another quantity.
+    pub fn write_corrections(
+        &self,
+        count: usize,
+        random: &mut Xoshiro256PlusPlus,
+        file: File,
+    ) -> io::Result<()> {
+        let (day, all) = (BUSINESS_DATES.len() - 1, self.trades as usize);
+        let places = rand::seq::index::sample(random, all, count.min(all));
+        let corrected = places.iter().map(|place| {
+            self.trade(day, self.first_id(day) + place as u32, Some(random.random_range(1..=100)))
+        });
+        let batch = batch(day, &Vec::from_iter(corrected));
+        let mut writer = ArrowWriter::try_new(file, batch.schema(), None)?;
+        writer.write(&batch)?;
+        Ok(writer.close().map(drop)?)
+    }
+
     pub fn write_trades(&self, day: usize, file: File) -> io::Result<()> {
-        // The oldest fiftieth has matured by the next day, and as many are new.
-        let first = 1 + day as u32 * (self.trades / 50);
-        let ids: Vec<u32> = (first..first + self.trades).collect();
+        let ids = Vec::from_iter(self.first_id(day)..self.first_id(day) + self.trades);
         let properties = WriterProperties::builder().set_dictionary_enabled(false).build();
-        let mut writer =
-            ArrowWriter::try_new(file, self.batch(day, &[]).schema(), Some(properties))?;
+        let mut writer = ArrowWriter::try_new(file, batch(day, &[]).schema(), Some(properties))?;
         for ids in ids.chunks(BATCH_TRADES) {
-            writer.write(&self.batch(day, ids))?;
+            let trades = Vec::from_iter(ids.iter().map(|&id| self.trade(day, id, None)));
+            writer.write(&batch(day, &trades))?;
             writer.flush()?;
         }
         Ok(writer.close().map(drop)?)
     }
 
-    fn batch(&self, day: usize, ids: &[u32]) -> RecordBatch {
-        let trades: Vec<Trade> = ids.iter().map(|&id| self.trade(day, id)).collect();
-        let texts = |text: fn(&Trade) -> String| -> ArrayRef {
-            Arc::new(StringArray::from_iter_values(trades.iter().map(text)))
-        };
-        let mut pnl = ListBuilder::new(Float64Builder::new());
-        for trade in &trades {
-            pnl.values().append_slice(&trade.pnl);
-            pnl.append(true);
-        }
-        let date = Date32Array::from(vec![BUSINESS_DATES[day].to_epoch_days(); trades.len()]);
-        let columns = [
-            ("business_date", Arc::new(date) as ArrayRef),
-            ("desk", texts(|trade| trade.desk.name.to_owned())),
-            ("book", texts(|trade| format!("{} {}", trade.desk.name, trade.city))),
-            ("trade_id", texts(|trade| format!("T{:07}", trade.id))),
-            ("currency", texts(|trade| trade.currency.to_owned())),
-            ("product", texts(|trade| trade.product.to_owned())),
-            ("quantity", Arc::new(Int64Array::from_iter_values(trades.iter().map(|t| t.quantity)))),
-            ("pnl", Arc::new(pnl.finish())),
-        ];
-        RecordBatch::try_from_iter(columns).expect("the columns are of one length")
-    }
-
     /// Drawn from its id alone, so a trade is the same on both dates and at any size of bank.
-    fn trade(&self, day: usize, id: u32) -> Trade {
+    fn trade(&self, day: usize, id: u32, corrected: Option<i64>) -> Trade {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(id.into());
         let (desk, currency) =
             (random.random_range(0..DESKS.len()), random.random_range(0..CURRENCIES.len()));
@@ -146,7 +143,7 @@ impl Bank {
         let (city, _) = REGIONS[random.random_range(0..REGIONS.len())];
         let product = desk.products[random.random_range(0..desk.products.len())];
         let grown = if random.random_bool(0.03) && day > 0 { 2 } else { 1 };
-        let quantity = random.random_range(1..=100) * grown;
+        let quantity = corrected.unwrap_or(random.random_range(1..=100) * grown);
         let side = if random.random_bool(0.62) { 1.0 } else { -1.0 };
         // An option gains on a large move either way, or if sold, loses.
         let curvature =
@@ -158,4 +155,27 @@ impl Bank {
         let pnl = results.collect::<Vec<_>>()[day..day + SCENARIOS].to_vec();
         Trade { id, desk, city, currency: CURRENCIES[currency], product, quantity, pnl }
     }
+}
+
+fn batch(day: usize, trades: &[Trade]) -> RecordBatch {
+    let texts = |text: fn(&Trade) -> String| -> ArrayRef {
+        Arc::new(StringArray::from_iter_values(trades.iter().map(text)))
+    };
+    let mut pnl = ListBuilder::new(Float64Builder::new());
+    for trade in trades {
+        pnl.values().append_slice(&trade.pnl);
+        pnl.append(true);
+    }
+    let date = Date32Array::from(vec![BUSINESS_DATES[day].to_epoch_days(); trades.len()]);
+    let columns = [
+        ("business_date", Arc::new(date) as ArrayRef),
+        ("desk", texts(|trade| trade.desk.name.to_owned())),
+        ("book", texts(|trade| format!("{} {}", trade.desk.name, trade.city))),
+        ("trade_id", texts(|trade| format!("T{:07}", trade.id))),
+        ("currency", texts(|trade| trade.currency.to_owned())),
+        ("product", texts(|trade| trade.product.to_owned())),
+        ("quantity", Arc::new(Int64Array::from_iter_values(trades.iter().map(|t| t.quantity)))),
+        ("pnl", Arc::new(pnl.finish())),
+    ];
+    RecordBatch::try_from_iter(columns).expect("the columns are of one length")
 }

@@ -1,6 +1,7 @@
 //! `demo`: writes a sample's files, loads them as a user would, and shows what to try.
 
 mod bank;
+mod live;
 mod shop;
 
 use std::fs::{self, File};
@@ -10,6 +11,7 @@ use crate::{CubeQuery, Database, Error, LoadOptions};
 use bank::{BUSINESS_DATES, Bank};
 use cellcube_gateway::Format;
 use clap::Args;
+use live::Flow;
 
 use crate::cli::load::with_progress;
 use crate::cli::output::{Output, say};
@@ -31,6 +33,9 @@ pub struct Demo {
     #[arg(long, value_name = "N", default_value_t = 500_000, requires = "shop",
           value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
     orders: u32,
+    /// While it serves, correct some trades each second, or take new orders, so that the page moves
+    #[arg(long, conflicts_with = "no_serve")]
+    live: bool,
     /// Stop after printing
     #[arg(long)]
     no_serve: bool,
@@ -121,7 +126,13 @@ impl Demo {
         query.totals = true;
         Output::default().answer(database.cube_named(sample.cube).query(&query)?)?;
         say(&self.suggestions(&sample, store))?;
-        if self.no_serve { Ok(()) } else { self.serve.run(database) }
+        let serve = || self.serve.run(database);
+        match (self.no_serve, self.live, self.shop) {
+            (true, ..) => Ok(()),
+            (_, false, _) => serve(),
+            (.., true) => Flow::Orders.beside(database, serve),
+            _ => Flow::Corrections(Bank::new(self.trades)).beside(database, serve),
+        }
     }
 
     fn suggestions(&self, sample: &Sample, store: &Path) -> String {
@@ -154,7 +165,7 @@ fn options(key: &str) -> LoadOptions {
 }
 
 fn load_bank(database: &Database, folder: &Path, trades: u32) -> Result<(), Error> {
-    eprintln!("Making a sample bank of {trades} trades, with 500 scenarios each...");
+    note!("Making a sample bank of {trades} trades, with 500 scenarios each...");
     let bank = Bank::new(trades);
     let [books, trades, labels] =
         ["books.csv", "trades.parquet", "labels.txt"].map(|n| folder.join(n));
@@ -196,7 +207,7 @@ fn load_limits(database: &Database, folder: &Path) -> Result<(), Error> {
 }
 
 fn load_shop(database: &Database, folder: &Path, orders: u32) -> Result<(), Error> {
-    eprintln!("Making a sample shop of {orders} orders...");
+    note!("Making a sample shop of {orders} orders...");
     let (files, mut options) = ([folder.join("shop.parquet")], options("product"));
     shop::write_products(File::create(&files[0])?)?;
     database.load("products", &files, &options)?;

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -113,8 +114,16 @@ pub fn write_products(file: File) -> io::Result<()> {
 }
 
 pub fn write_orders(orders: u32, file: File) -> io::Result<()> {
+    write_on(0..DAYS, orders, &mut Random::seed_from_u64(u64::MAX), file)
+}
+
+/// Of the last day.
+pub fn write_new_orders(orders: u32, random: &mut Random, file: File) -> io::Result<()> {
+    write_on(DAYS - 1..DAYS, orders, random, file)
+}
+
+fn write_on(days: Range<u32>, orders: u32, random: &mut Random, file: File) -> io::Result<()> {
     let prices: Vec<f64> = (0..PRODUCTS).map(|number| product(number).1).collect();
-    let mut random = Random::seed_from_u64(u64::MAX);
     let batch = |first: u32| {
         let numbers = first..orders.min(first + BATCH_ORDERS);
         let [mut products, mut regions, mut cities, mut channels, mut payments] =
@@ -122,13 +131,12 @@ pub fn write_orders(orders: u32, file: File) -> io::Result<()> {
         let (mut tags, mut customers, mut amounts) =
             (ListBuilder::new(StringBuilder::new()), Vec::new(), Vec::new());
         for _ in numbers.clone() {
-            let (product, (city, region)) =
-                (skewed(&mut random, PRODUCTS), pick(&mut random, &CITIES));
+            let (product, (city, region)) = (skewed(random, PRODUCTS), pick(random, &CITIES));
             products.append_value(product_name(product));
             cities.append_value(city);
             regions.append_value(region);
-            channels.append_value(pick(&mut random, &CHANNELS));
-            payments.append_value(pick(&mut random, &PAYMENTS));
+            channels.append_value(pick(random, &CHANNELS));
+            payments.append_value(pick(random, &PAYMENTS));
             tags.append_value(
                 TAGS.iter()
                     .filter(|(_, share)| random.random_bool(*share))
@@ -136,13 +144,13 @@ pub fn write_orders(orders: u32, file: File) -> io::Result<()> {
             );
             customers.push(format!("C{:06}", random.random_range(0..orders.div_ceil(8))));
             amounts.push(
-                (prices[product] * 100.0).round() * pick(&mut random, &[1.0, 1.0, 2.0, 3.0])
-                    / 100.0,
+                (prices[product] * 100.0).round() * pick(random, &[1.0, 1.0, 2.0, 3.0]) / 100.0,
             );
         }
         let day = |order: u32| {
             FIRST_DAY.to_epoch_days()
-                + (u64::from(order) * u64::from(DAYS) / u64::from(orders)) as i32
+                + (u64::from(days.start) + u64::from(order) * days.len() as u64 / u64::from(orders))
+                    as i32
         };
         let columns = [
             ("day", Arc::new(Date32Array::from_iter_values(numbers.map(day))) as ArrayRef),

@@ -36,7 +36,7 @@ pub(super) async fn get(Extension(visit): Extension<Visit>) -> Response {
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             "responses": {"Problem": problem},
-            "schemas": Value::from_iter(SHAPES.map(|(name, members)| (name, shapes::object(members)))),
+            "schemas": Value::from_iter(SHAPES.iter().map(|&(name, members)| (name, shapes::object(members)))),
         },
     });
     reply(StatusCode::OK, &document)

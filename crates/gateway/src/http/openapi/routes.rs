@@ -79,7 +79,7 @@ pub(super) const ROUTES: &[Route] = &[
         call: "GET /v1/cubes",
         name: "cubes",
         summary: "List the cubes",
-        takes: "at?:text",
+        takes: "at?:text branch?:text",
         gives: "Cubes",
         ..Route::PLAIN
     },
@@ -87,7 +87,7 @@ pub(super) const ROUTES: &[Route] = &[
         call: "GET /v1/cubes/{cube}",
         name: "cube",
         summary: "A cube's levels and measures",
-        takes: "cube:text at?:text",
+        takes: "cube:text at?:text branch?:text",
         gives: "Cube",
         ..Route::PLAIN
     },
@@ -96,7 +96,7 @@ pub(super) const ROUTES: &[Route] = &[
         name: "query",
         summary: "Measures by levels",
         takes: "cube:text measures?:text[] by?:text[] where?:text[] having?:text order?:text[] \
-                limit?:count totals?:bool explain?:bool param?:text[]",
+                under?:text[] limit?:count totals?:bool explain?:bool param?:text[]",
         gives: ANSWER,
         ..Route::PLAIN
     },
@@ -129,7 +129,7 @@ pub(super) const ROUTES: &[Route] = &[
         name: "scenarios",
         summary: "A vector's scenarios: all, the worst, one, a histogram, or the worst window",
         takes: "cube:text measure?:text by?:text[] totals?:bool worst?:count label?:text histogram?:count \
-                worst_window?:count where?:text[] having?:text order?:text[] limit?:count param?:text[]",
+                worst_window?:count under?:text[] where?:text[] having?:text order?:text[] limit?:count param?:text[]",
         gives: ANSWER,
         ..Route::PLAIN
     },
@@ -146,7 +146,7 @@ pub(super) const ROUTES: &[Route] = &[
         call: "GET /v1/cubes/{cube}/compare",
         name: "compare",
         summary: "Measures then and now, side by side",
-        takes: "cube:text measures?:text[] from?:text[] by?:text[] totals?:bool \
+        takes: "cube:text measures?:text[] from?:text[] by?:text[] under?:text[] totals?:bool \
                 where?:text[] having?:text order?:text[] limit?:count param?:text[]",
         gives: ANSWER,
         ..Route::PLAIN
@@ -178,6 +178,76 @@ pub(super) const ROUTES: &[Route] = &[
                 date_order?:dmy|mdy delimiter?:text sheet?:text encoding?:text",
         body: ROWS,
         gives: ANSWER,
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/events",
+        name: "events",
+        summary: "The version, whenever it changes",
+        gives: "text/event-stream",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/model",
+        name: "model",
+        summary: "The model, as it was applied",
+        takes: "at?:text",
+        gives: "Model",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "PUT /v1/model",
+        name: "apply",
+        summary: "Put a model in place of the stored one",
+        takes: "dry_run?:bool message?:text reason?:text",
+        body: "text/plain",
+        gives: "Applied",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/log",
+        name: "commits",
+        summary: "List the commits, latest first",
+        takes: "table?:text branch?:text at?:text limit?:count",
+        gives: "Commits",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "POST /v1/log/{version}/revert",
+        name: "revert",
+        summary: "Undo a load by a new one",
+        takes: "version:text keep_later?:bool message?:text reason?:text",
+        gives: "Load",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/feeds",
+        name: "feeds",
+        summary: "List the feeds",
+        gives: "Feeds",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/jobs",
+        name: "jobs",
+        summary: "List the jobs",
+        gives: "Jobs",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "GET /v1/tables",
+        name: "tables",
+        summary: "List the tables, and their columns",
+        takes: "at?:text",
+        gives: "Tables",
+        ..Route::PLAIN
+    },
+    Route {
+        call: "DELETE /v1/tables/{table}",
+        name: "drop",
+        summary: "Remove a table",
+        takes: "table:text",
+        gives: "Version",
         ..Route::PLAIN
     },
     Route {

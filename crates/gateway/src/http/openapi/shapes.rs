@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-pub(super) const SHAPES: [(&str, &str); 37] = [
+pub(super) const SHAPES: &[(&str, &str)] = &[
     ("Problem", "type:text title:text status:int detail:text results?:PutResult[] version?:text"),
     (
         "Answer",
@@ -16,16 +16,39 @@ pub(super) const SHAPES: [(&str, &str); 37] = [
         "name:text base:text made:date-time updated:date-time author:text? message:text? \
      added:count changed:count removed:count",
     ),
+    ("Version", "version:text"),
+    ("Model", "text:text version:text"),
+    ("Applied", "changes:text[] warnings:text[] version:text"),
+    ("Commits", "commits:Commit[] version:text"),
+    (
+        "Commit",
+        "version:text time:date-time source:text table:text? added:count? changed:count? removed:count? \
+         unchanged:count? files:text[] tags:text[] author:text? message:text?",
+    ),
+    ("Feeds", "feeds:Task[]"),
+    ("Jobs", "jobs:Task[]"),
+    (
+        "Task",
+        "name:text source:text table:text state:text lag_seconds:number? behind:count unit:text parked:count \
+         loaded_at:date-time? waits_for:text? error_at:date-time? last_error:text?",
+    ),
+    ("Tables", "tables:Table[] version:text"),
+    (
+        "Table",
+        "name:text rows:count? key:text[] slicers:text[] updated:date-time? columns:TableColumn[]",
+    ),
+    ("TableColumn", "name:text type:text title:text"),
     ("Tags", "tags:Tag[]"),
     ("Tag", "name:text version:text"),
     ("Column", "name:text type:text"),
     ("Cubes", "cubes:Cube[] version:text"),
     (
         "Cube",
-        "name:text title:text table:text slicers:text[] levels:CubeItem[] hierarchies:CubePath[] \
+        "name:text title:text table:text slicers:text[] key:text[] has_limits:bool levels:CubeItem[] hierarchies:CubePath[] \
          measures:CubeItem[] parameters:object rollups:CubePath[] error?:text version?:text",
     ),
-    ("CubeItem", "name:text title:text type:text format:text? expr:text?"),
+    ("CubeItem", "name:text title:text type:text format:text? expr:text? risk?:CubeRisk"),
+    ("CubeRisk", "vector:text function:text? arguments:text[]"),
     ("CubePath", "name:text levels:text[]"),
     ("Endpoints", "endpoints:Endpoint[]"),
     ("Endpoint", "name:text title:text? parameters:EndpointParameter[]"),

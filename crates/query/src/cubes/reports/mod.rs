@@ -99,7 +99,7 @@ impl Ground {
 impl<'a> Side<'a> {
     fn new(cube: &'a Resolved<'a>, query: &CubeQuery) -> Result<Self> {
         let levels = cube.grouping(&query.by)?;
-        let (conditions, dressing) = cube.rows_wanted(&query.filter, &levels)?;
+        let (conditions, dressing) = cube.members_wanted(query, &levels)?;
         Ok(Self { cube, levels, conditions, about: dressing.about })
     }
 
