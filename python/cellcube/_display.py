@@ -7,6 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ._types import is_list, is_number, is_vector
+
 MAX_ROWS = 40
 MAX_COLUMNS = 30
 MAX_ITEMS = 3
@@ -21,10 +23,6 @@ class _Column:
     name: str
     is_number: bool
     cells: list[str]
-
-
-def is_vector(kind: Any) -> bool:
-    return _is_list(kind) and _is_number(kind.value_type)
 
 
 def as_text(table: pa.Table, notes: Sequence[str]) -> str:
@@ -67,7 +65,7 @@ def _columns(table: pa.Table) -> list[_Column]:
         shown = [values[place] for place in places if place is not None]
         decimals = _decimals(shown)
         cells = [GAP if own is None else _cut(_cell(values[own], decimals)) for own in places]
-        columns.append(_Column(_cut(field.name), _is_number(field.type), cells))
+        columns.append(_Column(_cut(field.name), is_number(field.type), cells))
     if table.num_columns > MAX_COLUMNS:
         columns.append(_Column(GAP, False, [GAP] * len(places)))
     return columns
@@ -94,7 +92,7 @@ def _cell(value: Any, decimals: int) -> str:
         items = [_cell(item, _decimals(first)) or "null" for item in first]
         more = [f"{GAP} {len(value):,} values"] if len(value) > MAX_ITEMS else []
         return f"[{'; '.join(items + more)}]"
-    if _is_list(value.type):
+    if is_list(value.type):
         return ", ".join(_cell(item, decimals) for item in value.values[:MAX_CHARACTERS])
     if pa.types.is_floating(value.type):
         number = value.as_py()
@@ -107,11 +105,3 @@ def _cut(text: str, most: int = MAX_CHARACTERS) -> str:
     """Also spells out line breaks and a terminal's escapes."""
     short = text if len(text) <= most else text[: most - 1] + GAP
     return "".join(own if own.isprintable() else repr(own)[1:-1] for own in short)
-
-
-def _is_list(kind: Any) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def _is_number(kind: Any) -> bool:
-    return any(f(kind) for f in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))

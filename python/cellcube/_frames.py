@@ -1,6 +1,6 @@
 """Turns a pandas frame into Arrow, column by column, so that nothing is lost unseen."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import pandas as pd
@@ -15,6 +15,8 @@ def to_arrow(frame: pd.DataFrame, is_transposed: bool) -> pa.Table:
         *_index_columns(frame, is_transposed),
         *((_name(name), column) for name, column in frame.items()),
     ]
+    if not columns:  # It still has a count of rows, for a matrix to match.
+        return pa.table({"": pa.nulls(len(frame))}).select([])
     return pa.Table.from_arrays(
         [_array(name, column) for name, column in columns], [name for name, _ in columns]
     )
@@ -57,14 +59,14 @@ def _array(name: str, column: Any) -> Any:
         raise RequestError(
             f"column `{name}` cannot be sent: {error}; give its values one type, with `astype`"
         ) from None
-    # Arrow would cut times down to the day, or take those with no zone to be in UTC.
+    # Arrow would cut times down to the day, read numbers as days, and take no zone for UTC.
     if column.dtype == object and pa.types.is_temporal(array.type):
         kinds = {
-            (isinstance(own, datetime), getattr(own, "tzinfo", None) is None)
+            (isinstance(own, date), isinstance(own, datetime), getattr(own, "tzinfo", None) is None)
             for own in column.dropna()
         }
         if len(kinds) > 1:
             raise RequestError(
-                f"column `{name}` mixes dates, times and times with a zone; make them one kind"
+                f"column `{name}` mixes dates, times, times with a zone or numbers; keep one kind"
             )
     return array

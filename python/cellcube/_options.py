@@ -118,5 +118,10 @@ def _texts(name: str, given: Any) -> list[str]:
         if name != "where":
             raise RequestError(f"`{name}` takes no dict; give a value, or a list")
         return values.conditions(given)
-    write = values.label if name in DAYS else values.text
-    return [write(own) for own in (given if values.is_many(given) else [given])]
+    items = list(given) if values.is_many(given) else [given]
+    # A mask of pandas would otherwise pass for a list of `true` and `false`.
+    if name == "where" and not all(isinstance(own, str) for own in items):
+        raise RequestError(
+            'a condition is SQL in a string, such as "true", or a dict of names and their values'
+        )
+    return list(map(values.label if name in DAYS else values.text, items))

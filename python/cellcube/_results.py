@@ -10,6 +10,7 @@ import pyarrow as pa
 from . import _display as display
 from ._errors import RequestError, warn
 from ._http import Request, Transport
+from ._types import is_vector, without_views
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +39,8 @@ class Rows:
         """A vector is a numpy array. Integers with nulls among them stay integers, as `Int64`."""
         import pandas as pd
 
-        frame: pd.DataFrame = self._table.to_pandas(maps_as_pydicts="strict")
+        plain = pa.schema((own.name, without_views(own.type)) for own in self._table.schema)
+        frame: pd.DataFrame = self._table.cast(plain).to_pandas(maps_as_pydicts="strict")
         for place, column in enumerate(self._table.columns):
             if pa.types.is_integer(column.type) and column.null_count:
                 exact = pd.UInt64Dtype() if column.type == pa.uint64() else pd.Int64Dtype()
@@ -58,7 +60,7 @@ class Rows:
         """
         import numpy as np
 
-        names = [field.name for field in self._table.schema if display.is_vector(field.type)]
+        names = [field.name for field in self._table.schema if is_vector(field.type)]
         if column not in names:
             choice = f"choose among {', '.join(names)}" if names else "these rows have none"
             raise RequestError(f"`{column}` is not a column of vectors; {choice}")

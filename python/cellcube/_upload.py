@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ._errors import RequestError
 from ._http import Piece
+from ._types import is_list, without_views
 from ._values import is_instance
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def body(data: Data, matrices: Matrices | None, is_transposed: bool) -> tuple[It
             f"with `transpose` the first column holds the labels, but `{reader.schema[0].name}` "
             "holds amounts; put the labels first, or in a named index"
         )
-    attributes = pa.schema([(own.name, _plain(own.name, own.type)) for own in reader.schema])
+    attributes = pa.schema(map(_sendable, reader.schema))
     vectors = [(name, _vectors(matrix[:0]).type) for name, matrix in checked.items()]
     schema = pa.schema([*attributes, *vectors])
     for name in schema.names:
@@ -82,28 +83,23 @@ def _reader(data: object) -> pa.RecordBatchReader:
         return data
     try:
         return pa.RecordBatchReader.from_stream(data)
-    except (TypeError, pa.ArrowInvalid):
+    except (TypeError, pa.ArrowInvalid) as error:
         raise RequestError(
             f"rows cannot be read from this {type(data).__name__}; give a pandas or Polars "
             "DataFrame, an Arrow table or stream, or a file's path, and any numpy array as `matrix`"
-        ) from None
+        ) from error
 
 
-def _plain(name: str, kind: Any) -> Any:
-    """Without views, of which each slice would carry the whole column's text."""
+def _sendable(field: pa.Field) -> tuple[str, Any]:
+    kind = field.type
+    while isinstance(kind, pa.DictionaryType) or is_list(kind):
+        kind = kind.value_type
     if isinstance(kind, pa.BaseExtensionType) and kind.extension_name not in PLAIN_EXTENSIONS:
         raise RequestError(
-            f"column `{name}` is of type {kind.extension_name}, which no table holds; "
+            f"column `{field.name}` is of type {kind.extension_name}, which no table holds; "
             "convert it to text, numbers or dates"
         )
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _plain(name, kind.value_type), kind.ordered)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        item = _plain(name, kind.value_type)
-        return kind if item == kind.value_type else pa.large_list(item)
-    return kind
+    return field.name, without_views(field.type)
 
 
 def _matrix(name: str, matrix: Any) -> "NDArray[Any]":
@@ -153,7 +149,7 @@ def _batches(
     done = 0
     for whole in filter(len, reader):
         _check_rows(matrices, done + len(whole), is_all=False)
-        batch = whole.cast(attributes)
+        batch = whole if whole.schema == attributes else whole.cast(attributes)
         step = max(1, BATCH_BYTES // (batch.nbytes // len(batch) + vector_bytes + 1))
         for start in range(0, len(batch), step):
             part = batch.slice(start, step)

@@ -12,6 +12,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import pyarrow as pa
+
 from ._errors import RequestError
 
 Scalar = str | bool | numbers.Real | Decimal | date | UUID
@@ -33,6 +35,8 @@ def scalar(value: Any) -> Scalar:
         value = value.item() if is_day else value.astype("datetime64[us]").item()
     elif is_instance(value, "numpy", "bool_"):
         value = bool(value)
+    elif isinstance(value, pa.Scalar):
+        value = value.as_py()
     if not isinstance(value, Scalar) or value != value or value in (math.inf, -math.inf):
         raise RequestError(f"{value!r} cannot be sent; give text, a finite number, or a date")
     return value
