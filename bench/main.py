@@ -66,6 +66,11 @@ def _run(options: Options) -> str:
 
         return ingest_benchmark.run(options)
 
+    if options.workload == "clients":
+        import clients_benchmark
+
+        return clients_benchmark.run(options)
+
     import risk_benchmark
     import risk_report
 
@@ -162,6 +167,7 @@ def _parser(release: Path) -> argparse.ArgumentParser:
     parser.add_argument_group("the memory workload", "takes --trades, --load-rounds and --restarts")
     parser.add_argument_group("the gateway and desk workloads", "take --trades")
     parser.add_argument_group("the ingest workload", "takes --trades, --orders and --load-rounds")
+    parser.add_argument_group("the clients workload", "takes --trades and --load-rounds")
     return parser
 
 
