@@ -1,6 +1,7 @@
 import pytest
 
 import outside_servers
+from browser import Tab, chromium
 from team import Team
 
 
@@ -15,3 +16,19 @@ def team(tmp_path):
 def service():
     with outside_servers.json_service() as service:
         yield service
+
+
+# Playwright keeps an event loop running, which other modules' tests could not live with.
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def tab(browser, team):
+    """It asks for the team so as to be closed before that server is."""
+    tab = Tab(browser)
+    yield tab
+    tab.page.context.close()
+    assert tab.errors == []

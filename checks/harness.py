@@ -78,12 +78,14 @@ class Client:
 class Server:
     """`cellcube serve` on a free port. Its output is kept beside the store."""
 
-    def __init__(self, store: Path, environment: Mapping[str, str], *flags: str) -> None:
+    def __init__(
+        self, store: Path, environment: Mapping[str, str], *flags: str, port: int = 0
+    ) -> None:
         self._log = store.with_suffix(".log")
         self._port = 0
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [binary(), "serve", "--store", store, "--listen", f"{HOST}:0", *flags],
+                [binary(), "serve", "--store", store, "--listen", f"{HOST}:{port}", *flags],
                 stdout=log,
                 stderr=log,
                 env={**os.environ, **environment},

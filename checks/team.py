@@ -82,9 +82,9 @@ class Team:
     def token(self, name: str, role: str) -> str:
         return self.run("token", "add", name, "--role", role).strip()
 
-    def serve(self, *flags: str, scheme: str = "http") -> Server:
+    def serve(self, *flags: str, scheme: str = "http", port: int = 0) -> Server:
         self.close()
-        self._server = Server(self.store, {}, "--pg-listen", f"{HOST}:0", *flags)
+        self._server = Server(self.store, {}, "--pg-listen", f"{HOST}:0", *flags, port=port)
         self.port, self.pg_port = self._server.address(scheme), self._server.address("postgresql")
         return self._server
 

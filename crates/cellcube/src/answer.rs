@@ -2,10 +2,11 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use cellcube_cube::scan::Stop;
 use cellcube_query::{About, Options, QueryError, Question};
 use futures::StreamExt;
 use futures::executor::block_on;
-use futures::stream::BoxStream;
+use futures::stream::{self, AbortRegistration, Abortable, BoxStream};
 
 use crate::{Database, Error};
 
@@ -72,6 +73,14 @@ impl Answer<'_> {
     /// What a report compares with: a `version`, and any `branch` or business date.
     pub fn baseline(&self) -> &[(String, String)] {
         &self.about.from
+    }
+
+    /// Its rows end at an abort, with the error of a `stop` that was raised before that.
+    pub(crate) fn until(mut self, abort: AbortRegistration, stop: Stop) -> Self {
+        let failure = stream::once(async move { stop.check().err() });
+        let failure = failure.filter_map(async |error| Some(Err(error?.into())));
+        self.batches = self.batches.map(|rows| Abortable::new(rows, abort).chain(failure).boxed());
+        self
     }
 
     #[doc(hidden)]

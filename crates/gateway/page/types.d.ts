@@ -127,6 +127,8 @@ export type Content = Tag | string | number | false | null | undefined | Content
 export interface Screen {
   version: string;
   title: string;
+  /** The one on show, which the address names from its next change on. */
+  cube?: string;
   /** It is given the latest place, for which a load may be under way. */
   draw: (place: Place) => Content;
   /** For a view that changes with no write, how soon to load it again. */

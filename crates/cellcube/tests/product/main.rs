@@ -33,5 +33,6 @@ mod sql;
 mod tables;
 mod timeline;
 mod triggers;
+mod under;
 mod uploads;
 mod workspace;

@@ -89,18 +89,25 @@ export function grid(spec) {
     event.preventDefault();
   };
 
-  const pixels = widths.map((width) => 24 + Math.ceil(7.8 * width));
-  const width = `${pixels.reduce((sum, own) => sum + own, 0)}px`;
+  /** @type {(own: number[]) => { width: string }} */
+  const across = (own) => ({
+    width: `calc(${own.reduce((sum, one) => sum + one, 0)}ch + ${21 * own.length}px)`,
+  });
   return h(
     "div",
     { key: label, class: "grid", onscroll, onkeydown, mounted: follow },
     h(
       "table",
-      { role: "grid", "aria-label": label, "aria-rowcount": head.length + count, style: { width } },
+      {
+        role: "grid",
+        "aria-label": label,
+        "aria-rowcount": head.length + count,
+        style: across(widths),
+      },
       h(
         "colgroup",
         {},
-        pixels.map((own) => h("col", { style: { width: `${own}px` } })),
+        widths.map((own) => h("col", { style: across([own]) })),
       ),
       h("thead", {}, head),
       h("tbody", {}, body()),

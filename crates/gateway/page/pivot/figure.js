@@ -85,7 +85,7 @@ export async function loadFigure(scope, { rows, columns }) {
     place.figure &&
     h(
       "aside",
-      { key: "figure", class: "figure", "aria-label": "Figure", onkeydown },
+      { key: "figure", class: `figure ${tab.name}`, "aria-label": "Figure", onkeydown },
       h("div", { class: "line" }, h("h2", { title: path }, path), iconButton("×", "Close", close)),
       h(
         "p",

@@ -31,12 +31,16 @@ export async function loadFilters(scope) {
   const levels = cube.levels.filter(
     (level) => isOffered(level) || Object.hasOwn(scope.place.filters, level.name),
   );
-  const first = levels.filter(
-    (level) => level.type === "text" && !level.name.includes(".") && !cube.key.includes(level.name),
-  );
+  const isText = (/** @type {Item} */ level) =>
+    level.type === "text" && !level.name.includes(".") && !cube.key.includes(level.name);
+  const tops = cube.hierarchies.map((own) => own.levels[0]);
+  const first = [
+    ...new Set([...levels.filter((level) => tops.includes(level.name)), ...levels.filter(isText)]),
+  ].filter(isText);
   const open =
     sought.get(cube.name) ?? new Map(first.slice(0, FIRST_OPEN).map((level) => [level.name, ""]));
   sought.set(cube.name, open);
+  const ordered = [...new Set([...first.slice(0, FIRST_OPEN), ...levels])];
 
   // Unless a slicer is named, the server takes its latest value.
   const unfixed = cube.slicers.filter((name) => !Object.hasOwn(scope.slices, name));
@@ -66,7 +70,9 @@ export async function loadFilters(scope) {
         h("h2", {}, "Filters"),
         any && button("Clear", () => go({ filters: {}, where: "" }), { class: "quiet" }),
       ),
-      levels.map((level, own) => attribute(level, chosenOf(place, level.name), open, counts[own])),
+      ordered.map((level) =>
+        attribute(level, chosenOf(place, level.name), open, counts[levels.indexOf(level)]),
+      ),
       conditionField(place),
     );
   };

@@ -24,6 +24,11 @@ export async function adapt(scope) {
   const { cube } = scope;
   const attributes = cube.levels.filter((level) => level.type === "map").map((level) => level.name);
   cube.levels = cube.levels.filter((level) => level.type !== "map");
+  for (const level of cube.levels) {
+    const [name, part] = level.name.split(".");
+    const whole = cube.levels.find((own) => own.name === name && /^(date|time)/.test(own.type));
+    if (part && whole) level.title = `${whole.title} (${part})`;
+  }
   const figures = cube.measures.filter((measure) => !/\[\]|list|map/.test(measure.type));
   cube.measures = figures.length > 0 ? figures : [COUNT];
   if (attributes.length > 0) {

@@ -36,7 +36,6 @@ export function shelves({ cube }, layout) {
   /** @type {(change: { rows?: string[], columns?: string[] }) => void} */
   const arrange = (change) =>
     go({
-      cube: cube.name,
       rows,
       columns,
       ...(change.rows && { open: [] }),
@@ -65,7 +64,7 @@ export function shelves({ cube }, layout) {
   return [
     shelf("Rows", layout.rows.levels, levels, setAxis("rows", "columns")),
     shelf("Columns", layout.columns.levels, levels, setAxis("columns", "rows"), swap),
-    shelf("Measures", layout.measures, offered, (next) => go({ cube: cube.name, measures: next })),
+    shelf("Measures", layout.measures, offered, (next) => go({ measures: next })),
   ];
 }
 

@@ -57,7 +57,7 @@ export function pivotTable(sheet, moveOf) {
       const kind = node.path.length === 0 ? "total" : node.isOpen && "subtotal";
       return h("tr", { key: node.key, class: kind }, rowHead(sheet, node), figures);
     };
-    const title = layout.rows.levels.map((level) => level.title).join(" › ");
+    const title = titleOfRows(layout);
     const titles = columns.flatMap((column) =>
       readings.map((own, place) => readingHead(sort, column.path, own, place)),
     );
@@ -178,6 +178,9 @@ function measureHeads({ layout, columns, readings }) {
     : [];
 }
 
+/** @param {Sheet["layout"]} layout */
+const titleOfRows = ({ rows }) => rows.levels.map((level) => level.title).join(" › ");
+
 /** @param {Reading} reading */
 const titleOf = ({ measure, side }) =>
   side ? side[0].toUpperCase() + side.slice(1) : measure.title;
@@ -227,16 +230,19 @@ function sorter(title, sort, column, value) {
 function widthsOf({ layout, rows, columns, readings, cells }) {
   const label = (/** @type {Node} */ { path }) =>
     labelOf(layout.rows, path).length + 2 * stepOf(layout.rows, path) + 3;
-  const longest = rows.reduce((most, node) => Math.max(most, label(node)), 0);
+  const longest = rows.reduce(
+    (most, node) => Math.max(most, label(node)),
+    titleOfRows(layout).length - 2,
+  );
   const own = readings.map((reading, place) => {
     const values = [...cells.values()].flatMap((row) => [...row.values()].map((all) => all[place]));
     const length = isNumeric(reading.type) ? widest(values, reading.show) : 20;
-    return Math.max(length + 3, titleOf(reading).length + 2);
+    return Math.max(length + 1, titleOf(reading).length + 2);
   });
   const least = (/** @type {Node} */ node) =>
     Math.min(24, labelOf(layout.columns, node.path).length + 2) / readings.length;
   return [
-    clamp(longest, 24, 44),
+    clamp(longest, 20, 40),
     ...columns.flatMap((node) => own.map((width) => Math.max(width, least(node)))),
   ];
 }

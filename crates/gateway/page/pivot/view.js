@@ -77,7 +77,7 @@ export async function loadPivot(place, signal) {
     ),
     figure(now),
   ];
-  return { version, title: scope.cube.title, draw };
+  return { version, title: scope.cube.title, cube: scope.cube.name, draw };
 }
 
 /**
@@ -112,12 +112,20 @@ const afresh = ({ at, branch, cube, q }) =>
  */
 function failed(cubes, version, error) {
   /** @param {Place} place */
+  const remedy = (place) => {
+    if (cubes.length === 0) return button("Go to the latest version", () => go({ at: "" }));
+    const isGone = place.cube && !cubes.some((cube) => cube.name === place.cube);
+    return isGone
+      ? button("Open the first cube", () => go({ ...START, at: place.at, branch: place.branch }))
+      : afresh(place);
+  };
+  /** @param {Place} place */
   const draw = (place) => [
     sidebar(
       cubeChoice(cubes, place.cube || (cubes.at(0)?.name ?? ""), place),
       place.where && h("section", {}, h("h2", {}, "Condition"), conditionField(place)),
     ),
-    h("section", { key: "sheet", class: "sheet" }, problem(error, afresh(place))),
+    h("section", { key: "sheet", class: "sheet" }, problem(error, remedy(place))),
   ];
   return { version, title: "Pivot", draw };
 }

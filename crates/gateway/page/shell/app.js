@@ -57,7 +57,7 @@ export function redraw() {
 
 /** @param {Partial<Place>} change */
 export function go(change) {
-  app.place = { ...app.place, ...change };
+  app.place = { ...app.place, cube: app.place.cube || (app.screen?.cube ?? ""), ...change };
   if (write(app.place) !== (location.hash || "#")) history.pushState(null, "", write(app.place));
   [app.isBehind, isLost] = [true, false];
   reload();

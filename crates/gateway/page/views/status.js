@@ -195,7 +195,7 @@ async function memory(signal) {
         ["Table", text("table_name")],
         size("In RAM", "resident"),
         size("In files", "swapped"),
-        size("Of these, replaced", "garbage"),
+        size("Old values, to be freed", "garbage"),
       ]),
   ];
 }

@@ -161,7 +161,10 @@ async function send(own, work) {
   }).catch((error) => error);
   if (signal.aborted) return;
   own.work = "";
-  own.failure = answer instanceof Error ? answer : null;
+  own.failure =
+    answer instanceof Error
+      ? new Error(answer.message.replace(/^the body/, () => `“${own.file.name}”`))
+      : null;
   if (!(answer instanceof Error)) own.preview = answer;
   if (work === "reading" || answer instanceof Error) return redraw();
   draft = null;

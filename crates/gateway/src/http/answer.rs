@@ -230,7 +230,8 @@ fn described(body: Body, format: Format, about: &About, version: &str) -> Respon
     for (name, text) in
         about.warnings.iter().map(|text| ("cellcube-warning", text.clone())).chain(lists)
     {
-        HeaderValue::try_from(text).into_iter().for_each(|text| _ = headers.append(name, text));
+        let line = HeaderValue::from_bytes(text.replace(char::is_control, " ").as_bytes());
+        headers.append(name, line.expect("it has no control character"));
     }
     response
 }

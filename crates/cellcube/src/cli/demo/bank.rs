@@ -103,19 +103,11 @@ impl Bank {
         1 + day as u32 * (self.trades / 50)
     }
 
-    /// Some trades of the last date, each with another quantity.
-    pub fn write_corrections(
-        &self,
-        count: usize,
-        random: &mut Xoshiro256PlusPlus,
-        file: File,
-    ) -> io::Result<()> {
-        let (day, all) = (BUSINESS_DATES.len() - 1, self.trades as usize);
-        let places = rand::seq::index::sample(random, all, count.min(all));
-        let corrected = places.iter().map(|place| {
-            self.trade(day, self.first_id(day) + place as u32, Some(random.random_range(1..=100)))
-        });
-        let batch = batch(day, &Vec::from_iter(corrected));
+    /// One trade of the last date, with another quantity.
+    pub fn write_correction(&self, random: &mut Xoshiro256PlusPlus, file: File) -> io::Result<()> {
+        let day = BUSINESS_DATES.len() - 1;
+        let id = self.first_id(day) + random.random_range(0..self.trades);
+        let batch = batch(day, &[self.trade(day, id, Some(random.random_range(1..=100)))]);
         let mut writer = ArrowWriter::try_new(file, batch.schema(), None)?;
         writer.write(&batch)?;
         Ok(writer.close().map(drop)?)

@@ -13,8 +13,7 @@ use super::{options, shop};
 use crate::{Database, Error};
 
 const PAUSE: Duration = Duration::from_secs(1);
-const CORRECTED_TRADES: usize = 3;
-const NEW_ORDERS: u32 = 20;
+const NEW_ORDERS: u32 = 2;
 
 pub enum Flow {
     Corrections(Bank),
@@ -52,8 +51,8 @@ impl Flow {
         let (mut options, out) = (options("trade_id"), File::create(file)?);
         let table = match self {
             Self::Corrections(bank) => {
-                options.message = Some("quantities corrected".to_owned());
-                bank.write_corrections(CORRECTED_TRADES, random, out).map(|()| "trades")
+                options.message = Some("quantity corrected".to_owned());
+                bank.write_correction(random, out).map(|()| "trades")
             }
             Self::Orders => shop::write_new_orders(NEW_ORDERS, random, out).map(|()| "orders"),
         };

@@ -33,7 +33,7 @@ pub struct Demo {
     #[arg(long, value_name = "N", default_value_t = 500_000, requires = "shop",
           value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
     orders: u32,
-    /// While it serves, correct some trades each second, or take new orders, so that the page moves
+    /// While it serves, correct a trade each second, or take new orders, so that the page moves
     #[arg(long, conflicts_with = "no_serve")]
     live: bool,
     /// Stop after printing
@@ -189,7 +189,7 @@ fn load_limits(database: &Database, folder: &Path) -> Result<(), Error> {
     let (file, first) = (folder.join("limits.csv"), BUSINESS_DATES[0]);
     let answer = database.sql(&format!(
         "SELECT coalesce(desk, 'Bank') || ' VaR' AS name, desk, 'var_99' AS measure,
-            CAST(round(size, 1 - CAST(floor(log10(size)) AS INT)) AS BIGINT) AS amount, DATE '2026-01-01' AS valid_from
+            round(round(size, 1 - CAST(floor(log10(size)) AS INT))) AS amount, DATE '2026-01-01' AS valid_from
          FROM (SELECT desk, 1.25 * abs(value_at_risk(sum(pnl), 0.99)) AS size
             FROM trades WHERE business_date = '{first}' GROUP BY ROLLUP (desk))"
     ))?;

@@ -1,17 +1,16 @@
 //! `sql` with no query: a prompt on a terminal, and otherwise the statements of standard input.
 
+mod interrupts;
 mod words;
 
 use std::io::{self, IsTerminal};
-use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use cellcube_cube::scan::Stop;
 use cellcube_query::{Options, Question, statements};
+use interrupts::Interrupts;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{Behavior, CompletionType, Config, Editor};
-use tokio::signal::unix::{SignalKind, signal};
 use words::Words;
 
 use super::inspect;
@@ -39,12 +38,18 @@ pub fn run(database: &Database, reading: &Reading) -> Result<(), Error> {
             "there is no query; give one after `sql`, or on standard input".to_owned(),
         ));
     }
-    queries.iter().try_for_each(|query| ask(database, reading, query, Stop::default()))
+    queries.iter().try_for_each(|query| ask(database, reading, query, &Interrupts::default()))
 }
 
-fn ask(database: &Database, reading: &Reading, query: &str, stop: Stop) -> Result<(), Error> {
-    let options = Options { stop, ..reading.options() };
-    reading.print(database.ask(Question::Sql(query.to_owned()), options)?, "")
+fn ask(
+    database: &Database,
+    reading: &Reading,
+    query: &str,
+    interrupts: &Interrupts,
+) -> Result<(), Error> {
+    let (stop, abort) = interrupts.arm();
+    let options = Options { stop: stop.clone(), ..reading.options() };
+    reading.print(database.ask(Question::Sql(query.to_owned()), options)?.until(abort, stop), "")
 }
 
 fn converse(database: &Database, reading: &Reading) -> Result<(), Error> {
@@ -57,7 +62,8 @@ fn converse(database: &Database, reading: &Reading) -> Result<(), Error> {
     // The prompt works as well without its history.
     let history = std::env::home_dir().map(|home| home.join(HISTORY_FILE));
     let _ = history.as_ref().map(|file| editor.load_history(file));
-    let running = stop_on_interrupt(database)?;
+    let interrupts = Interrupts::default();
+    interrupts.listen()?;
     note!("cellcube {}. End a query with `;`. `\\?` gives help.", env!("CARGO_PKG_VERSION"));
     loop {
         let typed = match editor.readline("cellcube> ") {
@@ -66,8 +72,6 @@ fn converse(database: &Database, reading: &Reading) -> Result<(), Error> {
             typed => typed.map_err(failed)?,
         };
         let _ = history.as_ref().map(|file| editor.append_history(file));
-        let stop = Stop::default();
-        *running.lock().expect("no holder panics") = stop.clone();
         let outcome = match command(&typed).as_deref() {
             Some(["\\q" | "quit" | "exit"]) => return Ok(()),
             Some(["\\d" | "\\dt"]) => inspect::tables(database, &reading.at, reading.output),
@@ -76,7 +80,7 @@ fn converse(database: &Database, reading: &Reading) -> Result<(), Error> {
             None => statements(&typed).map_err(Error::from).and_then(|(queries, _)| {
                 queries.iter().try_for_each(|query| {
                     let start = Instant::now();
-                    ask(database, reading, query, stop.clone())
+                    ask(database, reading, query, &interrupts)
                         .map(|()| note!("{:.1?}", start.elapsed()))
                 })
             }),
@@ -90,17 +94,4 @@ fn command(typed: &str) -> Option<Vec<&str>> {
     let typed = typed.trim().trim_end_matches(';');
     let is_own = typed.starts_with('\\') || ["quit", "exit", "help"].contains(&typed);
     is_own.then(|| typed.split_whitespace().collect())
-}
-
-/// Ctrl-C raises whichever stop is in there.
-fn stop_on_interrupt(database: &Database) -> Result<Arc<Mutex<Stop>>, Error> {
-    let (running, runtime) = (Arc::<Mutex<Stop>>::default(), database.internals().1);
-    let (_inside, own) = (runtime.enter(), running.clone());
-    let mut interrupts = signal(SignalKind::interrupt())?;
-    runtime.spawn(async move {
-        while interrupts.recv().await.is_some() {
-            own.lock().expect("no holder panics").raise();
-        }
-    });
-    Ok(running)
 }
