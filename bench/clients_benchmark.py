@@ -1,14 +1,15 @@
-"""Runs the clients workload: what users of the Python package wait for."""
+"""Runs the clients workload: what users of the Python package and of the page wait for."""
 
 import cellcube_driver
 import clients_matrix
+import clients_page
 from options import Options
 from report import machine, table
 
 
 def run(options: Options) -> str:
     """Returns the report."""
-    parts = {"matrix": clients_matrix.run}
+    parts = {"matrix": clients_matrix.run, "page": clients_page.run}
     tables, targets = [], []
     for name in options.parts:
         figures, own = parts[name](options)

@@ -167,7 +167,9 @@ def _parser(release: Path) -> argparse.ArgumentParser:
     parser.add_argument_group("the memory workload", "takes --trades, --load-rounds and --restarts")
     parser.add_argument_group("the gateway and desk workloads", "take --trades")
     parser.add_argument_group("the ingest workload", "takes --trades, --orders and --load-rounds")
-    parser.add_argument_group("the clients workload", "takes --trades and --load-rounds")
+    parser.add_argument_group(
+        "the clients workload", "takes --trades, --load-rounds and --restarts"
+    )
     return parser
 
 

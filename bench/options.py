@@ -13,7 +13,7 @@ PARTS = {
     "gateway": ("cached", "mix"),
     "desk": (),
     "ingest": ("csv", "flat", "stream"),
-    "clients": ("matrix",),
+    "clients": ("matrix", "page"),
 }
 
 

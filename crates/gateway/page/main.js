@@ -1,4 +1,4 @@
-// Starts the page. See docs/page.md for how its parts fit together.
+// Starts the page. See ARCHITECTURE.md for how its parts fit together.
 
 import { loadPivot } from "./pivot/view.js";
 import { start } from "./shell/app.js";
