@@ -242,6 +242,20 @@ def test_a_named_index_is_loaded_and_row_numbers_are_not(db, reshape):
         (pd.DataFrame({"a": pd.to_datetime(["2026-03-02 09:00:00.000000001"])}), "exactly"),
         (pd.DataFrame({"a": [np.inf]}), "inf"),
         (pl.DataFrame({"a": [1.0, np.nan]}), "NaN"),
+        (pd.DataFrame({"a": [[1.0, 2.0], {3.0, 1.0}]}), "`a` holds a set.*give a list"),
+        (pd.DataFrame({"a": [frozenset("xy")]}), "`a` holds a set"),
+        (pd.DataFrame({"a": [[1.5, True]]}), "`a` mixes numbers with True"),
+        (pd.DataFrame({"a": [(1, np.True_)]}), "mixes numbers with True"),
+        (pd.DataFrame({"a": [[1.5], [False]]}), "mixes numbers with True"),
+        (pd.DataFrame({"a": [np.array([1.5, True], object)]}), "mixes numbers with True"),
+        (pd.DataFrame({"a": [1.5, True]}), "mixes numbers with True"),
+        (pd.DataFrame({"a": [[np.float16(0.5), 1]]}), "mixes whole numbers"),
+        (IDS.assign(a=list(np.ma.masked_less(MATRIX, 2))), "`a` holds a masked array"),
+        (pl.DataFrame({"a": [1]}, {"a": pl.Int128}), r"`a` holds Int128.*cast\(pl.Int64\)"),
+        (pl.DataFrame({"a": [[1]]}, {"a": pl.List(pl.Int128)}), r"Int128.*cast\(pl.List"),
+        (pl.DataFrame({"a": [{1.0}]}, {"a": pl.Object}), "`a` holds Python objects"),
+        (pl.DataFrame({"a": [{"b": "c"}]}), "`a`"),
+        (pl.DataFrame({"a": [b"\xff"]}), "`a`"),
         (pl.Series([1.0]), "cannot be read from this Series"),
         (MATRIX, "as `matrix`"),
         ("no-such-file.csv", "is not a file"),
@@ -249,6 +263,50 @@ def test_a_named_index_is_loaded_and_row_numbers_are_not(db, reshape):
 )
 def test_rows_that_would_lose_something_are_refused(db, data, words):
     refuses(db, words, data)
+
+
+MIDNIGHTS = pd.to_datetime(["1969-12-31", "2026-03-02", "2026-03-03"])
+
+
+@pytest.mark.parametrize(
+    ("days", "options", "kind"),
+    [
+        (MIDNIGHTS, {}, "date"),
+        (MIDNIGHTS.as_unit("ns"), {"slicer": ["Business Date"]}, "date"),
+        (MIDNIGHTS, {"slicer": "id,business_date"}, "date"),
+        (pd.Categorical(MIDNIGHTS), {}, "date"),
+        (MIDNIGHTS, {"type": {"Business Date": "timestamp"}}, "timestamp"),
+        (MIDNIGHTS, {"slicer": None}, "timestamp"),
+        (MIDNIGHTS + pd.to_timedelta([0, 0, 1], "us"), {}, "timestamp"),
+        (MIDNIGHTS.tz_localize(UTC), {}, "timestamptz"),
+    ],
+)
+def test_midnights_of_pandas_are_dates_in_a_slicer(db, days, options, kind):
+    frame = IDS.assign(**{"Business Date": days})
+    db.load("t", frame, key="id", **{"slicer": "business_date", **options})
+    assert db.tables().to_dicts()[0]["columns"][1]["type"] == kind
+    assert [pd.Timestamp(row["business_date"]) for row in stored(db)] == list(days)
+    assert db.load("t", frame).unchanged == 3
+
+
+def test_a_slicer_of_times_goes_on_taking_midnights(db):
+    for days in (MIDNIGHTS + pd.Timedelta(hours=9), MIDNIGHTS):
+        db.load("t", IDS.assign(day=days), key="id", slicer="day")
+    assert sorted(row["day"].hour for row in stored(db)) == [0, 0, 0, 9, 9, 9]
+
+
+def test_flags_with_gaps_are_not_taken_for_a_mix(db):
+    db.load("t", IDS.assign(flag=[True, np.nan, False]))
+    assert [row["flag"] for row in stored(db)] == [True, None, False]
+
+
+def test_a_float32_finds_the_row_that_it_was_loaded_into(db):
+    strikes = np.array([0.1, 0.2, 0.3], "float32")
+    db.load("t", IDS.assign(strike=strikes), key="strike")
+    for wanted, ids in [(strikes[1], [1]), (strikes[:2], [0, 1]), (pd.Series(strikes[2:]), [2])]:
+        rows = db.cube("t").rows(where={"strike": wanted}, order="id").to_dicts()
+        assert [row["id"] for row in rows] == ids
+    assert db.delete("t", key={"strike": strikes[0]}).removed == 1
 
 
 def test_the_types_of_pandas_keep_their_values_there_and_back(db):

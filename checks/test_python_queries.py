@@ -102,6 +102,7 @@ def test_a_query_takes_subtotals_parameters_and_an_order(db):
         ({"desk": DESKS[1]}, PNL[1::3]),
         ({"desk": np.array(DESKS[:2])}, PNL[TRADES["desk"] != "Rates"]),
         ({"book": None}, PNL[3::4]),
+        ({"book": pa.array([None], pa.string())}, PNL[3::4]),
         ({"book": ["a", None], "id": range(8)}, PNL[[0, 3, 4, 7]]),
         ({"day": pd.Timestamp(MONDAY)}, BEFORE),
         ({"day.year": 2026, "day": MONDAY}, BEFORE),
@@ -110,6 +111,20 @@ def test_a_query_takes_subtotals_parameters_and_an_order(db):
 )
 def test_values_in_a_condition_stay_values(db, where, rows):
     assert_allclose(column(db.cube("risk").query(measures="var", where=where), "var"), [var(rows)])
+
+
+@pytest.mark.parametrize(
+    ("wanted", "words"),
+    [
+        (np.nan, "`book`, nan cannot be sent.*None to find missing"),
+        (["a", pd.NA], "`book`, <NA> cannot be sent.*None to find missing"),
+        ({"a": 1}, "`book` is a dict.*as SQL"),
+        (pd.DataFrame({"a": ["b"]}), "(?s)`book`.*cannot be sent"),
+    ],
+)
+def test_a_condition_that_names_no_member_is_refused(db, wanted, words):
+    with pytest.raises(RequestError, match=words):
+        db.cube("risk").query(measures="var", where={"book": wanted})
 
 
 def test_an_empty_list_of_members_matches_nothing(db):
@@ -289,6 +304,24 @@ def test_a_model_is_tried_applied_and_read_back(own, tmp_path):
     assert_allclose(column(result, "var"), [2 * var(PNL)])
     with pytest.raises(RequestError, match="nonsense"):
         own.apply(MODEL.replace("sum(pnl)", "sum(nonsense)", 1))
+
+
+def test_a_model_is_removed_only_on_purpose(own, tmp_path):
+    file = tmp_path / "model.toml"
+    file.write_text("\ufeff# To do: [cubes]\r\n\r\n")
+    for model, words in [
+        ("", "is empty"),
+        (" \n# nothing", "is empty"),
+        (file, "is empty"),
+        ("model.toml", r"Path\('model.toml'\)"),
+        (str(file), "for a file"),
+        (tmp_path / "missing.toml", "cannot be read"),
+    ]:
+        with pytest.raises(RequestError, match=words):
+            own.apply(model)
+    assert own.model() == MODEL
+    own.apply("[cubes]")
+    assert "risk" not in column(own.cubes(), "name")
 
 
 def test_versions_are_followed(own):

@@ -140,7 +140,7 @@ class Cells:
     ) -> Iterator[IndexEntry]:
         """Looks up an index, as by `{"driver": "d7", "fare.ge": 20}`, a page at a time."""
         tests = [
-            (name if "." in name else f"{name}.eq", values.text(own))
+            (name if "." in name else f"{name}.eq", values.text(values.as_stored(own)))
             for name, own in fields.items()
         ]
         after = None

@@ -153,7 +153,7 @@ class Cube:
     ) -> Result:
         """What `compare` would give after `Database.load` of these rows. It stores nothing."""
         query = encode(measures=measures, by=by, **checked(options, Proposing))
-        body, content_type = upload.body(data, matrix, options.get("transpose", False))
+        body, content_type = upload.body(data, matrix, options)
         path = ("cubes", self.name, "pretrade")
         return ask(self._transport, Request("POST", path, query, body, content_type))
 

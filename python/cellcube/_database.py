@@ -3,6 +3,7 @@
 import json
 import os
 import webbrowser
+from codecs import BOM_UTF8
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -116,7 +117,7 @@ class Database:
             message=message,
             **checked(layout, Layout),
         )
-        body, content_type = upload.body(data, matrix, layout.get("transpose", False))
+        body, content_type = upload.body(data, matrix, layout, slicer)
         return self._change(Request("POST", ("tables", table, "rows"), query, body, content_type))
 
     def update(
@@ -195,7 +196,7 @@ class Database:
         self, model: str | os.PathLike[str], *, dry_run: bool = False, message: str | None = None
     ) -> ModelChange:
         """Replaces the whole model. A string is TOML, and a `Path` is a file of it."""
-        body = model.encode() if isinstance(model, str) else Path(model).read_bytes()
+        body = _model_text(model)
         query = encode(dry_run=dry_run, message=message)
         answer = self._transport.call("PUT", "model", query=query, body=body)
         warn(answer["warnings"])
@@ -284,6 +285,31 @@ class Database:
             warnings=tuple(answer["warnings"]),
             dry_run=answer.get("dry_run"),
         )
+
+
+def _model_text(model: str | os.PathLike[str]) -> bytes:
+    if isinstance(model, str):
+        # TOML defines nothing without a `=` or a `[`.
+        if model.strip() and not set(model) & set("=[#\n"):
+            raise RequestError(
+                f"a string is read as TOML, and {model!r} is none; "
+                f"for a file, give `pathlib.Path({model!r})`"
+            )
+        text = model.encode()
+    else:
+        try:
+            text = Path(model).read_bytes()
+        except OSError as error:
+            raise RequestError(
+                f"`{os.fspath(model)}` cannot be read: {error.strerror}; check the path"
+            ) from None
+    lines = text.removeprefix(BOM_UTF8).splitlines()
+    if not any(line.partition(b"#")[0].strip() for line in lines):
+        raise RequestError(
+            "the model is empty, and would remove all of the stored one; "
+            'if you mean that, apply "[cubes]"'
+        )
+    return text
 
 
 def open(path: str | os.PathLike[str], *, memory: str | None = None) -> Database:

@@ -1,13 +1,18 @@
 """Turns a pandas frame into Arrow, column by column, so that nothing is lost unseen."""
 
+import re
+from collections.abc import Iterable, Set, ValuesView
 from datetime import date, datetime
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from . import _values as values
 from ._errors import RequestError
+from ._types import is_list
 
 
 def to_arrow(frame: pd.DataFrame, is_transposed: bool) -> pa.Table:
@@ -20,6 +25,25 @@ def to_arrow(frame: pd.DataFrame, is_transposed: bool) -> pa.Table:
     return pa.Table.from_arrays(
         [_array(name, column) for name, column in columns], [name for name, _ in columns]
     )
+
+
+def with_dates(table: pa.Table, slicers: Iterable[str], typed: Iterable[str]) -> pa.Table:
+    """Makes dates of a slicer's midnights, as pandas holds days, unless it is given a type."""
+    names = {_stored_name(part) for own in slicers for part in (own, *own.split(","))}
+    names -= set(map(_stored_name, typed))
+    for place, field in enumerate(table.schema):
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if _stored_name(field.name) in names and pa.types.is_timestamp(kind) and kind.tz is None:
+            times = table.column(place).cast(kind)
+            days = times.cast(pa.date32())
+            if days.cast(kind, safe=False).equals(times):
+                table = table.set_column(place, field.name, days)
+    return table
+
+
+def _stored_name(title: str) -> str:
+    """The server takes `Business Date` and `business_date` for one column."""
+    return "_".join(re.findall(r"[^\W_]+", title.lower()))
 
 
 def _index_columns(frame: pd.DataFrame, is_transposed: bool) -> list[tuple[str, Any]]:
@@ -51,6 +75,7 @@ def _name(name: object) -> str:
 
 
 def _array(name: str, column: Any) -> Any:
+    kinds = _kinds(name, column) if column.dtype == object else set()
     try:
         array = pa.array(column, from_pandas=True)
         if column.dtype == object and pa.types.is_struct(array.type):
@@ -59,14 +84,45 @@ def _array(name: str, column: Any) -> Any:
         raise RequestError(
             f"column `{name}` cannot be sent: {error}; give its values one type, with `astype`"
         ) from None
+    # Arrow would cut numpy's narrow floats down to whole numbers, if there are some beside them.
+    item = array.type.value_type if is_list(array.type) else array.type
+    if pa.types.is_integer(item) and any(issubclass(kind, np.floating) for kind in kinds):
+        raise RequestError(
+            f"column `{name}` mixes whole numbers and numpy's floats; convert each with `float`"
+        )
     # Arrow would cut times down to the day, read numbers as days, and take no zone for UTC.
     if column.dtype == object and pa.types.is_temporal(array.type):
-        kinds = {
+        moments = {
             (isinstance(own, date), isinstance(own, datetime), getattr(own, "tzinfo", None) is None)
             for own in column.dropna()
         }
-        if len(kinds) > 1:
+        if len(moments) > 1:
             raise RequestError(
                 f"column `{name}` mixes dates, times, times with a zone or numbers; keep one kind"
             )
     return array
+
+
+def _kinds(name: str, column: Any) -> set[type]:
+    """The classes of a column's values and of their elements. Refuses what Arrow would misread."""
+    kinds: set[type] = set()
+    for cell in column.dropna():
+        kinds.add(type(cell))
+        if isinstance(cell, np.ndarray) and cell.dtype != object:
+            kinds.add(cell.dtype.type)
+        elif isinstance(cell, list | tuple | ValuesView | np.ndarray) and np.iterable(cell):
+            kinds.update(map(type, cell))
+
+    def has(classes: Any) -> bool:
+        return any(issubclass(kind, classes) for kind in kinds)
+
+    problem = None
+    if has(Set):
+        problem = "holds a set, which has no order; give a list, in the order that you mean"
+    elif has(np.ma.MaskedArray):
+        problem = "holds a masked array; say what the masked values are, with `filled`"
+    elif has(bool | np.bool_) and any(issubclass(kind, Number) for kind in kinds - {bool}):
+        problem = "mixes numbers with True or False; keep one kind, or write them as 1 and 0"
+    if problem:
+        raise RequestError(f"column `{name}` {problem}")
+    return kinds

@@ -101,6 +101,8 @@ def pairs(name: str, given: Mapping[str, object]) -> list[str]:
     for key in given:
         if "=" in key:
             raise RequestError(f"the name {key!r} in `{name}` has an `=`; write `_` for it")
+    if name != "param":
+        given = {key: values.as_stored(own) for key, own in given.items()}
     return [
         key if own is None and name == "under" else f"{key}={values.label(own)}"
         for key, own in given.items()

@@ -21,6 +21,12 @@ def without_views(kind: Any) -> Any:
     """Each slice of string views is sent with all their text, and pandas takes no list of them."""
     if pa.types.is_string_view(kind):
         return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_map(kind):
+        return pa.map_(without_views(kind.key_type), without_views(kind.item_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(without_views(field.type)) for field in kind])
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
     if is_list(kind) and (item := without_views(kind.value_type)) != kind.value_type:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ._errors import RequestError
 from ._http import Piece
+from ._options import Layout, Names, encode
 from ._types import is_list, without_views
 from ._values import is_instance
 
@@ -34,7 +35,9 @@ Data = ArrowStream | str | os.PathLike[str]
 Matrices = Mapping[str, "NDArray[Any]"]
 
 
-def body(data: Data, matrices: Matrices | None, is_transposed: bool) -> tuple[Iterator[Piece], str]:
+def body(
+    data: Data, matrices: Matrices | None, layout: Layout, slicer: Names | None = None
+) -> tuple[Iterator[Piece], str]:
     """Returns its pieces and its content type."""
     if isinstance(data, str | os.PathLike):
         if matrices is not None:
@@ -48,11 +51,15 @@ def body(data: Data, matrices: Matrices | None, is_transposed: bool) -> tuple[It
     if matrices is not None and not isinstance(matrices, Mapping):
         raise RequestError('`matrix` needs a name for its column, as in matrix={"pnl": values}')
     checked = {name: _matrix(name, matrix) for name, matrix in (matrices or {}).items()}
+    is_transposed = layout.get("transpose", False)
+    frame: Any = data
     if is_instance(data, "pandas", "DataFrame"):
-        from ._frames import to_arrow
+        from ._frames import to_arrow, with_dates
 
-        frame: Any = data
-        data = to_arrow(frame, is_transposed)
+        slicers = [own for _, own in encode(slicer=slicer)]
+        data = with_dates(to_arrow(frame, is_transposed), slicers, layout.get("type") or ())
+    elif is_instance(data, "polars", "DataFrame"):
+        _check_polars(frame)
     if isinstance(data, pa.Table | pa.RecordBatch) or is_instance(data, "polars", "DataFrame"):
         sized: Any = data
         _check_rows(checked, len(sized))
@@ -75,6 +82,24 @@ def _file(path: str | os.PathLike[str]) -> Iterator[Piece]:
     with open(path, "rb") as file:
         while piece := file.read(BATCH_BYTES):
             yield piece
+
+
+def _check_polars(frame: Any) -> None:
+    """Arrow has no type for the widest integers, and would get only the addresses of objects."""
+    for name, whole in frame.schema.items():
+        kind = whole
+        while hasattr(kind, "inner"):
+            kind = kind.inner
+        if str(kind) in ("Int128", "UInt128"):
+            target = "pl.Int64" if kind is whole else "pl.List(pl.Int64)"
+            raise RequestError(
+                f"column `{name}` holds {kind}, but whole numbers are stored in 64 bits; "
+                f"convert it with `cast({target})`, or to text if they are longer ids"
+            )
+        if str(kind) == "Object":
+            raise RequestError(
+                f"column `{name}` holds Python objects; make them text, numbers, dates or lists"
+            )
 
 
 def _reader(data: object) -> pa.RecordBatchReader:

@@ -25,7 +25,14 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 
 def is_many(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    """Not of a dict or a frame, which would give only its names."""
+    is_named = isinstance(value, Mapping) or is_instance(value, "pandas", "DataFrame")
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes) and not is_named
+
+
+def as_stored(value: Any) -> object:
+    """A load widens numpy's float32 0.1 to 0.10000000149011612, so only that would find it."""
+    return float(value) if is_instance(value, "numpy", "floating") else value
 
 
 def scalar(value: Any) -> Scalar:
@@ -85,7 +92,7 @@ def literal(value: object) -> str:
     if value is None:
         return "NULL"
     if isinstance(scalar(value), bool | numbers.Real | Decimal):
-        return text(value)
+        return text(as_stored(value))
     return "'" + label(value).replace("'", "''") + "'"
 
 
@@ -98,8 +105,19 @@ def conditions(members: Mapping[str, object]) -> list[str]:
 
 def _condition(name: str, wanted: Any) -> str:
     column = ".".join('"' + part.replace('"', '""') + '"' for part in name.split("."))
-    values = list(wanted) if is_many(wanted) else [wanted]
-    known = [literal(value) for value in values if value is not None]
+    given = wanted if is_many(wanted) else [wanted]
+    values = [own.as_py() if isinstance(own, pa.Scalar) else own for own in given]
+    if isinstance(wanted, Mapping):
+        raise RequestError(
+            f"the condition on `{name}` is a dict; give a value or a list of values, "
+            'and write any other test as SQL, such as "amount > 5"'
+        )
+    try:
+        known = [literal(value) for value in values if value is not None]
+    except RequestError as error:
+        raise RequestError(
+            f"in the condition on `{name}`, {error}, or None to find missing values"
+        ) from None
     tests = [f"{column} IS NULL"] if len(known) < len(values) else []
     if known:
         tests += [f"{column} IN ({', '.join(known)})" if known[1:] else f"{column} = {known[0]}"]
