@@ -233,7 +233,7 @@ def test_it_exports_the_levels_in_view(tab, bank):
     given = {"by": "desk,book", "measures": USUAL, "totals": True, "where": "currency = 'EUR'"}
     rows = bank.get("/v1/cubes/risk/query", **given).rows
     head, *saved = csv.reader(io.StringIO(tab.download("CSV").decode("utf-8-sig")))
-    assert head == ["desk", "book", *USUAL.split(","), "_subtotal"]
+    assert head == ["desk", "book", *USUAL.split(","), "_subtotal", "business_date"]
     assert [float(row[3]) for row in saved] == pytest.approx([row[3] for row in rows])
     sheet = openpyxl.load_workbook(io.BytesIO(tab.download("xlsx"))).worksheets[0]
     assert [row[3] for row in sheet.values][1:] == pytest.approx([row[3] for row in rows])

@@ -24,7 +24,9 @@ export interface Answer extends Rows {
 export interface Item extends Column {
   title: string;
   format: string | null;
-  risk?: { vector: string; function: string | null; arguments: string[] };
+  risk?: { vector: string; function: string | null; arguments: string[]; adds_up: boolean };
+  slicer?: string;
+  looks_around?: boolean;
 }
 
 export interface Cube {

@@ -14,12 +14,12 @@ const MAX_EXPORT_BYTES = 256 << 20;
  * @param {string} name of the file, without its ending
  * @param {string} route
  * @param {Query} query
- * @param {string} [body]
+ * @param {{ body?: string, fixed?: Record<string, string> }} [more] `fixed` is what holds for every row
  */
-export function exportButtons(name, route, query, body) {
+export function exportButtons(name, route, query, { body, fixed = {} } = {}) {
   const ask = (/** @type {string} */ format) => request(route, { ...query, format }, { body });
   const makers = {
-    CSV: async () => csv(await readJson(await ask("json"), MAX_EXPORT_BYTES)),
+    CSV: async () => csv(await readJson(await ask("json"), MAX_EXPORT_BYTES), fixed),
     xlsx: async () => (await ask("xlsx")).blob(),
   };
   const buttons = Object.entries(makers).map(([kind, make]) => {
@@ -35,8 +35,9 @@ export function exportButtons(name, route, query, body) {
  * The server's own CSV is for programs. This one has a mark by which spreadsheets know UTF-8, and
  * an apostrophe before any text that they would run as a formula.
  * @param {Answer} answer
+ * @param {Record<string, string>} fixed each becomes a last column
  */
-function csv({ columns, rows }) {
+function csv({ columns, rows }, fixed) {
   /** @type {(value: Value, type: string) => string} */
   const text = (value, type) => {
     const own =
@@ -44,8 +45,16 @@ function csv({ columns, rows }) {
     const safe = !isNumeric(type) && /^\s*[=+\-@]|^[\t\r]/.test(own) ? `'${own}` : own;
     return /[",;\t\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
   };
-  const head = columns.map((column) => text(column.name, "text"));
-  const lines = rows.map((row) => row.map((value, place) => text(value, columns[place].type)));
+  const head = [...columns.map((own) => own.name), ...Object.keys(fixed)].map((own) =>
+    text(own, "text"),
+  );
+  const end = Object.values(fixed).map((own) =>
+    text(own, Number.isFinite(Number(own)) ? "float" : "text"),
+  );
+  const lines = rows.map((row) => [
+    ...row.map((value, place) => text(value, columns[place].type)),
+    ...end,
+  ]);
   return new Blob(["\uFEFF", ...[head, ...lines].map((line) => `${line.join(",")}\r\n`)], {
     type: "text/csv",
   });

@@ -13,6 +13,7 @@ import { settled } from "../shell/api.js";
 import { go } from "../shell/app.js";
 import { chooseMoment } from "../shell/moments.js";
 import { filterOn } from "./filters.js";
+import { everySlice } from "./scope.js";
 
 const LISTED_SLICES = 1000;
 const OFFERED_DATES = 10;
@@ -33,7 +34,8 @@ const setting = (values, name, value) =>
 export async function loadBar(scope, layout) {
   const slicers = await Promise.all(
     scope.cube.slicers.map(async (name) => {
-      const query = { level: name, order: `${name} desc`, limit: LISTED_SLICES, param: [] };
+      const where = everySlice(scope.cube.slicers);
+      const query = { level: name, where, order: `${name} desc`, limit: LISTED_SLICES, param: [] };
       const answer = Object.hasOwn(scope.slices, name)
         ? await settled(scope.ask("members", query))
         : null;
@@ -126,12 +128,13 @@ const chip = (text, remove) =>
   );
 
 /**
- * A row for every member of the levels in view, with subtotals.
+ * A row for every member of the levels in view, with subtotals. The levels nest as in the sheet's
+ * own queries, so that `parent()` means the same.
  * @param {Scope} scope
  * @param {Sheet} sheet
  */
 function exporting(scope, sheet) {
-  const by = /** @type {const} */ (["rows", "columns"]).flatMap((axis) => {
+  const by = /** @type {const} */ (["columns", "rows"]).flatMap((axis) => {
     const depth = sheet[axis].reduce(
       (most, node) => Math.max(most, node.path.length),
       sheet.layout[axis].top,
@@ -143,10 +146,16 @@ function exporting(scope, sheet) {
     sort?.column.length === 0 && sheet.readings.some((own) => own.name === sort.value);
   const order = isSorted ? `${sort.value} ${sort.down ? "desc" : "asc"}` : "";
   const measures = sheet.layout.measures.map((measure) => measure.name);
-  const totals = sheet.layout.rows.hasTotal && sheet.layout.columns.hasTotal;
+  const { rows, columns } = sheet.layout;
+  // With a measure of vectors, the server gives no total across slices, and puts slicers outermost.
+  const isBySlice =
+    sheet.layout.measures.some((measure) => measure.risk) &&
+    (rows.hasTotal || columns.levels.length === 0);
+  const totals = (rows.hasTotal && columns.hasTotal) || isBySlice;
   return exportButtons(
     scope.cube.name,
     scope.route(from ? "compare" : "query"),
     scope.pinned({ measures, by, where: scope.where(), from, order, totals }),
+    { fixed: { ...scope.slices, ...sheet.parameters } },
   );
 }

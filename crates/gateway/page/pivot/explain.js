@@ -16,6 +16,7 @@ const BINS = 40;
 const WORST = 8;
 const LARGEST = 12;
 const POINTS = 250;
+const SEPARATE_POINTS = 30;
 const ROWS = 1000;
 /** @type {Record<string, { title: string, contribution: string }>} */
 const STATISTICS = {
@@ -89,7 +90,7 @@ export async function contributors({ scope, measure, levels, members, next, valu
   const level = chosenLevel(offered, [scope.place.by, next?.name, ...scope.cube.key]);
   if (!level) return hint("The cube has no further level to split this figure by.");
   const { risk } = measure;
-  const statistic = risk?.function ? STATISTICS[risk.function] : null;
+  const statistic = risk?.function && risk.adds_up ? STATISTICS[risk.function] : null;
   const asked =
     risk && statistic
       ? `${statistic.contribution}(${[risk.vector, `parent(${risk.vector})`, ...risk.arguments].join(", ")})`
@@ -121,6 +122,7 @@ export async function contributors({ scope, measure, levels, members, next, valu
     isSum
       ? hint(`Each one's part of this ${statistic.title}. They add up to it.`)
       : rows.length > LARGEST && hint(`These are the ${LARGEST} largest.`),
+    risk && !statistic && hint("Each figure is that member's own. They need not add up."),
   ];
 }
 
@@ -133,8 +135,11 @@ export async function course({ scope, measure, levels, members, show }) {
   const dated = cube.levels.filter(
     (level) => /^(date|timestamp)/.test(level.type) && !level.name.includes("."),
   );
-  const offered = cube.levels.filter((level) =>
-    dated.some(({ name }) => name === level.name.split(".")[0]),
+  // A month of business dates would add those dates up.
+  const offered = cube.levels.filter(
+    (level) =>
+      dated.some(({ name }) => name === level.name.split(".")[0]) &&
+      (!level.slicer || level.slicer === level.name),
   );
   const level = chosenLevel(offered, [place.by, ...cube.slicers, `${dated[0]?.name}.month`]);
   if (!level)
@@ -147,24 +152,38 @@ export async function course({ scope, measure, levels, members, show }) {
     levels.filter((_, own) => stays[own]),
     members.filter((_, own) => stays[own]),
   );
-  const query = {
+  const most = measure.looks_around ? SEPARATE_POINTS : POINTS;
+  const where = scope.where(slicer);
+  const answer = await scope.ask("query", {
     by: [level.name, ...by],
     under,
-    measures: measure.name,
-    where: scope.where(slicer),
+    measures: measure.looks_around ? "count(*)" : measure.name,
+    where,
     order: `${level.name} desc`,
-    limit: POINTS,
-  };
-  const answer = await scope.ask("query", query);
-  const points = answer.rows
-    .filter(([date]) => date !== null)
-    .map((row) => ({ label: String(row[0]), value: row[by.length + 1] }));
+    limit: most,
+  });
+  // With the date among its levels, a `parent()` or a `grand_total()` could be of all dates.
+  const alone = (/** @type {Value} */ date) =>
+    scope.ask("query", {
+      by,
+      under,
+      measures: measure.name,
+      where: [...where, among(level, [toMember(date)])],
+    });
+  const points = await Promise.all(
+    answer.rows
+      .filter(([date]) => date !== null)
+      .map(async ([date, ...row]) => ({
+        label: String(date),
+        value: (measure.looks_around ? (await alone(date)).rows[0] : row)[by.length],
+      })),
+  );
   return [
     levelChoice(level, offered),
     line(points.toReversed(), show),
     warnings(answer.warnings ?? []),
     bars([level.title, measure.title], points, show),
-    answer.rows.length === POINTS && hint(`These are the last ${POINTS}.`),
+    answer.rows.length === most && hint(`These are the last ${most}.`),
   ];
 }
 
@@ -172,7 +191,7 @@ export async function course({ scope, measure, levels, members, show }) {
  * @param {Figure} figure
  * @returns {Promise<Content>}
  */
-export async function rowsBehind({ scope, levels, members }) {
+export async function rowsBehind({ scope, measure, levels, members }) {
   const { cube } = scope;
   const where = [...scope.where(), ...levels.map((level, place) => among(level, [members[place]]))];
   const own = cube.levels.filter((level) => !level.name.includes("."));
@@ -200,6 +219,10 @@ export async function rowsBehind({ scope, levels, members }) {
         scope.pinned({ columns, where, order: cube.key }),
       ),
     ),
+    measure.looks_around &&
+      hint(
+        `These are the member's own rows. ${measure.title} also reads those of other members or dates.`,
+      ),
     answerGrid("Rows", answer, Object.fromEntries(own.map((level) => [level.name, level]))),
   ];
 }

@@ -30,6 +30,16 @@ const TABS = [
   { name: "rows", title: "Rows", load: rowsBehind },
 ];
 
+/** The keyboard goes back to the figure in the table. */
+function close() {
+  const cell = document.querySelector("[aria-label=Pivot] [aria-selected]");
+  if (cell instanceof HTMLElement) cell.focus();
+  go({ figure: null, tab: "", by: "" });
+}
+
+/** @param {KeyboardEvent} event */
+export const closeOnEscape = (event) => void (event.key === "Escape" && close());
+
 /**
  * @param {Scope} scope
  * @param {Layout} layout
@@ -78,14 +88,16 @@ export async function loadFigure(scope, { rows, columns }) {
 
   const path =
     members.map((member, place) => memberText(member, levels[place])).join(" › ") || "Total";
-  const close = () => go({ figure: null, tab: "", by: "" });
-  const onkeydown = (/** @type {KeyboardEvent} */ event) =>
-    void (event.key === "Escape" && close());
   return (place) =>
     place.figure &&
     h(
       "aside",
-      { key: "figure", class: `figure ${tab.name}`, "aria-label": "Figure", onkeydown },
+      {
+        key: "figure",
+        class: `figure ${tab.name}`,
+        "aria-label": "Figure",
+        onkeydown: closeOnEscape,
+      },
       h("div", { class: "line" }, h("h2", { title: path }, path), iconButton("×", "Close", close)),
       h(
         "p",

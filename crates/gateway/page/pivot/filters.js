@@ -8,7 +8,7 @@ import { h } from "../parts/dom.js";
 import { ascending, memberText, toMember, whole } from "../parts/format.js";
 import { settled } from "../shell/api.js";
 import { app, go, reload } from "../shell/app.js";
-import { quoted } from "./scope.js";
+import { everySlice } from "./scope.js";
 
 const LISTED = 50;
 const FIRST_OPEN = 2;
@@ -42,17 +42,13 @@ export async function loadFilters(scope) {
   sought.set(cube.name, open);
   const ordered = [...new Set([...first.slice(0, FIRST_OPEN), ...levels])];
 
-  // Unless a slicer is named, the server takes its latest value.
   const unfixed = cube.slicers.filter((name) => !Object.hasOwn(scope.slices, name));
-  const everySlice = unfixed.map(
-    (name) => `${quoted(name)} IS NULL OR ${quoted(name)} IS NOT NULL`,
-  );
   const counts = await Promise.all(
     levels.map(({ name }) => {
       const query = {
         level: name,
         search: open.get(name),
-        where: [...scope.where(name), ...everySlice],
+        where: [...scope.where(name), ...everySlice(unfixed)],
         order: "count desc",
         limit: LISTED + 1,
       };

@@ -74,10 +74,10 @@ export class Scope {
   measure = (name) => named(this.cube.measures, name, "float");
 
   /**
-   * The slicer that a level is, or is a part of.
+   * The slicer that a level is, or is made of.
    * @param {Item} level
    */
-  slicerOf = (level) => this.cube.slicers.find((name) => name === level.name.split(".")[0]);
+  slicerOf = (level) => level.slicer;
 }
 
 /**
@@ -95,6 +95,13 @@ const pairs = (values) => Object.entries(values).map(([name, value]) => `${name}
 
 /** @param {string} name */
 export const quoted = (name) => `"${name.replaceAll('"', '""')}"`;
+
+/**
+ * Conditions that all rows meet. Unless a slicer is named, the server takes its latest value.
+ * @param {string[]} slicers
+ */
+export const everySlice = (slicers) =>
+  slicers.map((name) => `${quoted(name)} IS NULL OR ${quoted(name)} IS NOT NULL`);
 
 /**
  * The SQL that tests for any of these members.

@@ -9,7 +9,7 @@ import { Problem, settled } from "../shell/api.js";
 import { go } from "../shell/app.js";
 import { loadUpload } from "../views/upload.js";
 import { loadBar } from "./bar.js";
-import { loadFigure } from "./figure.js";
+import { closeOnEscape, loadFigure } from "./figure.js";
 import { conditionField, loadFilters } from "./filters.js";
 import { adapt, layoutOf } from "./layout.js";
 import { markMoves } from "./moves.js";
@@ -63,7 +63,7 @@ export async function loadPivot(place, signal) {
     ),
     h(
       "section",
-      { key: "sheet", class: "sheet" },
+      { key: "sheet", class: "sheet", onkeydown: now.figure && closeOnEscape },
       bar(now, shown),
       warnings(shown?.warnings ?? []),
       table(now),

@@ -69,7 +69,9 @@ function moment() {
         "span",
         { key: "branch", class: "chip strong" },
         `Branch ${place.branch}`,
-        iconButton("×", "Back to main", () => go({ branch: "" })),
+        iconButton("×", "Back to main", () =>
+          go({ branch: "", from: place.from === "main" ? "" : place.from }),
+        ),
       ),
     button(
       ["Version ", h("code", {}, isNamed ? place.at : version), " ▾"],

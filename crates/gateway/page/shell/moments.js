@@ -5,7 +5,7 @@
 import { button, form, hint, iconButton } from "../parts/controls.js";
 import { h } from "../parts/dom.js";
 import { localTime, whole } from "../parts/format.js";
-import { ask } from "./api.js";
+import { ask, Problem } from "./api.js";
 import { app, go, redraw } from "./app.js";
 
 const COMMITS = 50;
@@ -73,11 +73,13 @@ export function momentsDialog() {
       "Business dates",
       dates.map((from) => button(from, () => pick({ from }))),
     ),
-    lists instanceof Error
-      ? hint(`The history cannot be listed: ${lists.message}`)
-      : lists
-        ? choices(purpose, lists)
-        : hint("Loading…"),
+    lists instanceof Problem && lists.status === 403
+      ? hint("Your role does not list the history. Type a tag, a version or a time above.")
+      : lists instanceof Error
+        ? hint(`The history cannot be listed: ${lists.message}`)
+        : lists
+          ? choices(purpose, lists)
+          : hint("Loading…"),
   );
 }
 

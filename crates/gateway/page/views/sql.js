@@ -13,6 +13,9 @@ import { app, go } from "../shell/app.js";
 
 const editor = () => /** @type {HTMLTextAreaElement} */ (document.querySelector("textarea"));
 
+/** What was typed over a query and not yet run, which outlives a visit to another view. */
+let draft = { over: "", text: "" };
+
 /**
  * @param {Place} place
  * @param {AbortSignal} signal
@@ -39,7 +42,11 @@ export async function loadSql({ q, at, branch }, signal) {
         "div",
         { key: "about", class: "toolbar" },
         h("span", {}, `${counted(answer.rows.length, "row")} in ${ms} ms`),
-        h("span", { class: "end" }, exportButtons("query", "sql", { at: version, branch }, q)),
+        h(
+          "span",
+          { class: "end" },
+          exportButtons("query", "sql", { at: version, branch }, { body: q }),
+        ),
       ),
       warnings(answer.warnings ?? []),
       answerGrid("Answer", answer),
@@ -61,14 +68,19 @@ export async function loadSql({ q, at, branch }, signal) {
 
 /** @param {string} q */
 function queryForm(q) {
-  const run = () => go({ q: editor().value.trim() });
+  const run = () => {
+    draft = { over: "", text: "" };
+    go({ q: editor().value.trim() });
+  };
+  const oninput = () => {
+    draft = { over: q, text: editor().value };
+  };
   const onkeydown = (/** @type {KeyboardEvent} */ event) =>
     void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && run());
   // A query that the address no longer holds is cancelled.
   const stop = () => {
-    const { value } = editor();
+    draft = { over: "", text: editor().value };
     go({ q: "" });
-    editor().value = value;
   };
   const placeholder = "SELECT desk, value_at_risk(sum(pnl), 0.99) FROM trades GROUP BY desk";
   return form(
@@ -79,7 +91,8 @@ function queryForm(q) {
       rows: 6,
       spellcheck: "false",
       placeholder,
-      value: q,
+      value: draft.over === q ? draft.text : q,
+      oninput,
       onkeydown,
       mounted: () => editor().focus(),
     }),

@@ -147,7 +147,7 @@ async function limits(cube, at, branch, signal) {
     h(
       "p",
       { class: breaches > 0 && "alarm" },
-      `${breaches || "None"} of ${counted(all.length, "limit")} in breach${slices && ` on ${slices}`}.`,
+      `${breaches} of ${counted(all.length, "limit")} in breach${slices && ` on ${slices}`}.`,
     ),
     warnings(answer.warnings ?? []),
     table(all.slice(0, shown), [

@@ -254,7 +254,7 @@ function settings(own, existing) {
       h("div", { class: "options" }, more),
     ),
     preview && [
-      !failure && warnings(preview.warnings),
+      !failure && warnings(preview.warnings.map((own) => own.replace(/^the body/i, "The file"))),
       columnsTable(preview, (name, role) =>
         existing
           ? role

@@ -3,12 +3,14 @@
 use std::ops::ControlFlow;
 
 use cellcube_cube::column_name;
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::find_aggregate_exprs;
 use datafusion::sql::sqlparser::ast::{self, FunctionArguments, visit_expressions};
 use serde::Serialize;
 
 use super::Resolved;
 use super::formulas::Scope;
+use super::nature::adds_up;
 use crate::sql;
 
 /// The vector that a measure is, or is made from.
@@ -21,6 +23,8 @@ pub struct CubeRisk {
     pub function: Option<String>,
     /// That function's further arguments, as SQL.
     pub arguments: Vec<String>,
+    /// Whether the vector is known to be the sum of its members', so that their contributions add up.
+    pub adds_up: bool,
 }
 
 const STATISTICS: [&str; 2] = ["value_at_risk", "expected_shortfall"];
@@ -31,7 +35,7 @@ impl Resolved<'_> {
     pub(super) fn behind(&self, measure: &str) -> Option<CubeRisk> {
         let planned = self.measure(measure).ok()?;
         if self.is_vector(&planned) {
-            return Some(made_from(measure.to_owned()));
+            return Some(made_from(measure.to_owned(), &planned));
         }
         find_aggregate_exprs([&planned]).iter().find(|part| self.is_vector(part))?;
         let formula = self.measures().into_iter().find(|own| own.name == measure)?;
@@ -44,14 +48,16 @@ impl Resolved<'_> {
             {
                 CubeRisk { function: Some(name), arguments: arguments[1..].to_vec(), ..risk }
             }
-            _ => made_from(risk.vector),
+            _ => CubeRisk { function: None, arguments: Vec::new(), ..risk },
         })
     }
 
     /// It stops at the first part that is a vector, or that names a measure which has one.
     fn look_at(&self, part: &ast::Expr) -> ControlFlow<Option<CubeRisk>> {
-        if self.plan(part.clone(), Scope::Group).is_ok_and(|own| self.is_vector(&own)) {
-            return ControlFlow::Break(Some(made_from(part.to_string())));
+        if let Ok(planned) = self.plan(part.clone(), Scope::Group)
+            && self.is_vector(&planned)
+        {
+            return ControlFlow::Break(Some(made_from(part.to_string(), &planned)));
         }
         let is_elsewhere = |name: &str| {
             OF_OTHER_ROWS.contains(&name) || self.state.aggregate_functions().contains_key(name)
@@ -67,8 +73,8 @@ impl Resolved<'_> {
     }
 }
 
-fn made_from(vector: String) -> CubeRisk {
-    CubeRisk { vector, function: None, arguments: Vec::new() }
+fn made_from(vector: String, planned: &Expr) -> CubeRisk {
+    CubeRisk { vector, function: None, arguments: Vec::new(), adds_up: adds_up(planned) }
 }
 
 /// A function's name, and its arguments.

@@ -9,6 +9,7 @@ use datafusion::logical_expr::ExprSchemable;
 use serde::Serialize;
 
 use super::levels::DATE_PARTS;
+use super::nature::looks_around;
 use super::{CubeRisk, Resolved, Result, names, spec_of};
 use crate::engine::Engine;
 use crate::error::QueryError;
@@ -64,6 +65,12 @@ pub struct CubeItem {
     /// For a measure that has a vector behind it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub risk: Option<CubeRisk>,
+    /// For a level that is made of slicers alone, the first of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slicer: Option<String>,
+    /// For a measure: whether it reads rows of other members or slices, as `parent` and `previous` do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub looks_around: Option<bool>,
 }
 
 /// A hierarchy or a rollup.
@@ -140,7 +147,13 @@ impl Resolved<'_> {
                     .iter()
                     .find(|own| own.name == name)
                     .map(|own| own.expr.clone());
+                let uses = |slicer: &&String| {
+                    level.expr.column_refs().iter().any(|column| column.name == **slicer)
+                };
+                let slicer = info.slicers.iter().find(uses).cloned();
                 let item = CubeItem {
+                    slicer: slicer.filter(|_| self.is_of_slicers(&level.expr)),
+                    looks_around: None,
                     name,
                     title: level.title,
                     kind: type_name(&level.data_type),
@@ -152,10 +165,13 @@ impl Resolved<'_> {
             }
         }
         for measure in self.measures() {
-            let kind = type_name(&self.measure(&measure.name)?.get_type(&self.columns)?);
+            let planned = self.measure(&measure.name)?;
+            let kind = type_name(&planned.get_type(&self.columns)?);
             let title = measure.title.unwrap_or(measure.name.clone());
             info.measures.push(CubeItem {
                 risk: self.behind(&measure.name),
+                slicer: None,
+                looks_around: Some(looks_around(&planned)),
                 name: measure.name,
                 title,
                 kind,

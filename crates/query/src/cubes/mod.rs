@@ -13,6 +13,7 @@ mod formulas;
 mod grid;
 mod levels;
 mod looking;
+mod nature;
 mod parameters;
 mod query;
 mod reports;

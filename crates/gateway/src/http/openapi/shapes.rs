@@ -47,8 +47,11 @@ pub(super) const SHAPES: &[(&str, &str)] = &[
         "name:text title:text table:text slicers:text[] key:text[] has_limits:bool levels:CubeItem[] hierarchies:CubePath[] \
          measures:CubeItem[] parameters:object rollups:CubePath[] error?:text version?:text",
     ),
-    ("CubeItem", "name:text title:text type:text format:text? expr:text? risk?:CubeRisk"),
-    ("CubeRisk", "vector:text function:text? arguments:text[]"),
+    (
+        "CubeItem",
+        "name:text title:text type:text format:text? expr:text? risk?:CubeRisk slicer?:text looks_around?:bool",
+    ),
+    ("CubeRisk", "vector:text function:text? arguments:text[] adds_up:bool"),
     ("CubePath", "name:text levels:text[]"),
     ("Endpoints", "endpoints:Endpoint[]"),
     ("Endpoint", "name:text title:text? parameters:EndpointParameter[]"),

@@ -13,6 +13,7 @@ use super::baseline::Sides;
 use super::{Sheet, floats};
 use crate::cubes::Result;
 use crate::cubes::grid::{Grid, United};
+use crate::cubes::nature::is_zero_without_rows;
 use crate::question::{CubeQuery, Look};
 
 pub(super) fn sheet(Sides { then, now, .. }: &Sides<'_>, query: &CubeQuery) -> Result<Sheet> {
@@ -26,11 +27,12 @@ pub(super) fn sheet(Sides { then, now, .. }: &Sides<'_>, query: &CubeQuery) -> R
     if old.len() != new.len() || new.is_empty() {
         return Err(crate::cubes::fault!("name the measures to compare"));
     }
+    let zeros = Vec::from_iter(new.iter().map(is_zero_without_rows));
     let [old, new] = [old, new].map(|measures| [measures, vec![count_all().unalias()]].concat());
     for depth in sheet.depths() {
         let before = then.cube.grid(&then.levels[..depth], &then.conditions, &old)?;
         let after = now.cube.grid(&now.levels[..depth], &now.conditions, &new)?;
-        sheet.add_sides(United::of(&after.keys, &before.keys)?, &before, &after)?;
+        sheet.add_sides(United::of(&after.keys, &before.keys)?, &before, &after, &zeros)?;
     }
     Ok(sheet)
 }
@@ -49,8 +51,14 @@ impl Sheet {
     }
 
     /// The last value of each grid is its count of rows. A member that has none on one side counts as
-    /// zero in the change.
-    pub(super) fn add_sides(&mut self, members: United, before: &Grid, after: &Grid) -> Result<()> {
+    /// zero in the change of each measure that `zeros` marks, and has no change in the others.
+    pub(super) fn add_sides(
+        &mut self,
+        members: United,
+        before: &Grid,
+        after: &Grid,
+        zeros: &[bool],
+    ) -> Result<()> {
         let side = |grid: &Grid| {
             let mut values = grid.values_at(&grid.find(&members)?)?;
             let counts = floats(&values.pop().expect("it has the count"))?;
@@ -61,18 +69,18 @@ impl Sheet {
         };
         let ((old, old_rows), (new, new_rows), mut columns) =
             (side(before)?, side(after)?, Vec::new());
-        for (old, new) in old.into_iter().zip(new) {
+        for ((old, new), &is_zero) in old.into_iter().zip(new).zip(zeros) {
             let common = match (old.data_type(), new.data_type()) {
                 (old, new) if old.is_integer() && new.is_integer() => DataType::Int64,
                 (old, new) if old == new => new.clone(),
                 _ => DataType::Float64,
             };
             let or_zero = |values: &ArrayRef, has_rows: &BooleanArray| {
-                Result::Ok(zip(
-                    has_rows,
-                    &cast(values, &common)?,
-                    &ScalarValue::new_zero(&common)?.to_scalar()?,
-                )?)
+                let stand_in = match is_zero {
+                    true => ScalarValue::new_zero(&common)?,
+                    false => ScalarValue::try_from(&common)?,
+                };
+                Result::Ok(zip(has_rows, &cast(values, &common)?, &stand_in.to_scalar()?)?)
             };
             let change =
                 || Result::Ok(sub(&or_zero(&new, &new_rows)?, &or_zero(&old, &old_rows)?)?);

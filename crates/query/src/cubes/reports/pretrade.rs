@@ -19,6 +19,7 @@ use tokio::runtime::Handle;
 use super::{Sheet, check_no_tags};
 use crate::cubes::grid::{Grid, United};
 use crate::cubes::levels::Level;
+use crate::cubes::nature::is_zero_without_rows;
 use crate::cubes::query::check_size;
 use crate::cubes::{Result, fault, snapshot_for, spec_of};
 use crate::engine::{Engine, STACK_BYTES};
@@ -81,6 +82,8 @@ impl Engine {
             true => cube.outputs(&[])?.into_iter().map(|output| output.name).collect(),
             false => query.measures.clone(),
         };
+        let outputs = cube.outputs(&plain.measures)?;
+        let zeros = Vec::from_iter(outputs.iter().map(|own| is_zero_without_rows(&own.expr)));
         plain.measures.push("count(*) AS _rows".to_owned());
 
         let narrowed = |(level, members): (&Level, &ArrayRef)| {
@@ -103,7 +106,7 @@ impl Engine {
                 );
                 sheet.about = About { slicers: slice.clone(), ..about };
             }
-            sheet.add_sides(United::distinct(&members[..depth])?, &old, &new)?;
+            sheet.add_sides(United::distinct(&members[..depth])?, &old, &new, &zeros)?;
         }
         let (rows, about) = sheet.finish(&cube, query)?;
         Ok(Answer::whole(rows, about, None))
