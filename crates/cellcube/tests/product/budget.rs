@@ -220,12 +220,10 @@ fn a_swap_file_that_cannot_grow_leaves_the_answers_right() {
             .args(["-c", &script, env!("CARGO_BIN_EXE_cellcube")])
             .current_dir(space.path("")),
     );
-    let mut complaint = String::new();
-    std::io::BufRead::read_line(
-        &mut std::io::BufReader::new(server.process.stderr.as_mut().unwrap()),
-        &mut complaint,
-    )
-    .unwrap();
+    let said =
+        std::io::BufRead::lines(std::io::BufReader::new(server.process.stderr.as_mut().unwrap()));
+    let complaint =
+        said.map(Result::unwrap).find(|line| !line.starts_with("Open the page")).unwrap();
     assert!(complaint.contains("nothing can be swapped"), "{complaint}");
     let rows = |sql: &str| -> Value { server.post(sql).1["rows"].take() };
     assert_eq!(

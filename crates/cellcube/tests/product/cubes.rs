@@ -295,7 +295,8 @@ fn the_routes_answer_as_the_commands_do() {
     assert_eq!(each(&cubes, "/name"), json!(["risk", "books", "t"]));
     assert_eq!(
         cubes[0]["measures"][0],
-        json!({"name": "worst", "title": "Worst day", "type": "float", "format": "#,##0.0;(#,##0.0)", "expr": "array_min(total)"})
+        json!({"name": "worst", "title": "Worst day", "type": "float", "format": "#,##0.0;(#,##0.0)", "expr": "array_min(total)",
+            "risk": {"vector": "total", "function": null, "arguments": [], "adds_up": true}, "looks_around": false})
     );
     assert_eq!(
         server.ok("GET /v1/cubes/risk", "")["hierarchies"],
