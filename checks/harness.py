@@ -32,12 +32,12 @@ def cellcube(*arguments: str | Path) -> str:
     return done.stdout
 
 
-def wait_until(condition: Callable[[], object], what: str, seen: object = "") -> None:
+def wait_until(condition: Callable[[], object], what: str, seen: object = "", every: float = POLL_SECS) -> None:
     """`seen` is shown if it never comes."""
     deadline = time.monotonic() + PATIENCE_SECS
     while not condition():
         assert time.monotonic() < deadline, f"waited {PATIENCE_SECS} s for {what} {seen}"
-        time.sleep(POLL_SECS)
+        time.sleep(every)
 
 
 class Client:
@@ -79,15 +79,15 @@ class Server:
     """`cellcube serve` on a free port. Its output is kept beside the store."""
 
     def __init__(
-        self, store: Path, environment: Mapping[str, str], *flags: str, port: int = 0
+        self, store: Path, environment: Mapping[str, str], *flags: str, port: int = 0, log: Path | None = None
     ) -> None:
-        self._log = store.with_suffix(".log")
+        self._log = log or store.with_suffix(".log")
         self._port = 0
-        with self._log.open("wb") as log:
+        with self._log.open("wb") as output:
             self._process = subprocess.Popen(
                 [binary(), "serve", "--store", store, "--listen", f"{HOST}:{port}", *flags],
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 env={**os.environ, **environment},
             )
 
@@ -105,6 +105,13 @@ class Server:
     def output(self) -> str:
         self._assert_sound()
         return self._log.read_text()
+
+    def signal(self, sign: int) -> None:
+        self._process.send_signal(sign)
+
+    def has_ended(self) -> bool:
+        assert "panicked" not in self._log.read_text(), self._log.read_text()
+        return self._process.poll() is not None
 
     def stop(self) -> int:
         """Sends SIGTERM, and returns the exit code."""

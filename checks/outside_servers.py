@@ -118,7 +118,7 @@ class Database:
 @contextmanager
 def postgresql() -> Iterator[Database]:
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    programs, [port], user = Path(found).parent, _free_ports(1), "postgres" if IS_ROOT else None
+    programs, [port], user = Path(found).parent, free_ports(1), "postgres" if IS_ROOT else None
     with TemporaryDirectory() as name:
         folder = Path(name)
         if user:
@@ -156,7 +156,7 @@ def postgresql() -> Iterator[Database]:
 
 @contextmanager
 def mariadb() -> Iterator[Database]:
-    [port] = _free_ports(1)
+    [port] = free_ports(1)
     with TemporaryDirectory() as name:
         common = ["--no-defaults", f"--datadir={name}/data", *(["--user=root"] if IS_ROOT else [])]
         start = [
@@ -216,7 +216,7 @@ class Nats:
 
 @contextmanager
 def nats() -> Iterator[Nats]:
-    [port] = _free_ports(1)
+    [port] = free_ports(1)
     with TemporaryDirectory() as name:
         serve = [shutil.which("nats-server") or "/usr/sbin/nats-server", "-js", "-sd", name]
         serve += ["-a", HOST, "-p", str(port), "--user", "feeds", "--pass", PASSWORD]
@@ -229,7 +229,7 @@ def s3() -> Iterator[str]:
     """Yields the address of SeaweedFS, which wants S3_KEY and S3_SECRET."""
     parts = ("master", "volume", "filer", "s3")
     flags = [f"-{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
-    ports = dict(zip(flags, _free_ports(len(flags)), strict=True))
+    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
     keys = [{"accessKey": S3_KEY, "secretKey": S3_SECRET}]
     identity = {
         "name": "checks",
@@ -267,7 +267,7 @@ def _is_listening(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         held = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
         return [one.getsockname()[1] for one in held]

@@ -31,7 +31,7 @@ class Cell:
 
 @dataclass(frozen=True, kw_only=True)
 class Put:
-    outcome: Literal["created", "repeated"]
+    outcome: Literal["created", "repeated", "buffered"]
     added_id: int
     version: str
 

@@ -53,7 +53,7 @@ impl LoadReport {
 }
 
 impl Database {
-    /// Opens the store in `folder`, which must exist.
+    /// Opens the store in `folder`, which must exist; or the cluster of a file that ends in `.toml`.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
         Self::open_within(folder, &Budget::default())
     }

@@ -29,9 +29,10 @@ impl From<StoreError> for Error {
             StoreError::Invalid(_) | StoreError::Missing(_) | StoreError::Foreign(_) => {
                 Self::Invalid(error.to_string())
             }
-            StoreError::Aborted | StoreError::StaleReceipt | StoreError::Busy { .. } => {
-                Self::Conflict(error.to_string())
-            }
+            StoreError::Aborted
+            | StoreError::StaleReceipt
+            | StoreError::Busy { .. }
+            | StoreError::Unavailable(_) => Self::Conflict(error.to_string()),
             _ => Self::Failed(error.to_string()),
         }
     }

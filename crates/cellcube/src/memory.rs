@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use cellcube_cube::memory::{LEAST_BUDGET_BYTES, Limits, format_bytes};
 
+use cellcube_store::ClusterFile;
+
 use crate::{Database, Error};
 
 /// How much memory a [`Database`] may take. What does not fit is read from mapped files.
@@ -20,7 +22,9 @@ pub struct Budget {
 
 impl Budget {
     pub(crate) fn limits(&self, store: &Path) -> Result<Limits, Error> {
-        let mut limits = Limits::of_machine(self.swap_dir.as_deref().unwrap_or(store));
+        let cluster = ClusterFile::is_named(store).then(|| ClusterFile::read(store)).transpose()?;
+        let folder = cluster.as_ref().map_or(store, ClusterFile::folder);
+        let mut limits = Limits::of_machine(self.swap_dir.as_deref().unwrap_or(folder));
         limits.budget_bytes = self.bytes.unwrap_or(limits.budget_bytes);
         if limits.budget_bytes < LEAST_BUDGET_BYTES {
             let [given, least] = [limits.budget_bytes, LEAST_BUDGET_BYTES].map(format_bytes);

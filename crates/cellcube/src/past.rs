@@ -75,7 +75,7 @@ impl<'a> Past<'a> {
 
     /// See [`Database::cell`].
     pub fn cell(&self, row_key: Uuid, column: &str) -> Result<Option<Cell>, Error> {
-        Ok(self.database.cube().cell(row_key, column, None, &self.version)?)
+        Ok(self.database.cube().getter(false).cell(row_key, column, None, &self.version)?)
     }
 
     /// See [`Database::cell_version`].
@@ -85,12 +85,17 @@ impl<'a> Past<'a> {
         column: &str,
         ref_key: u64,
     ) -> Result<Option<Cell>, Error> {
-        Ok(self.database.cube().cell(row_key, column, Some(ref_key), &self.version)?)
+        Ok(self.database.cube().getter(false).cell(
+            row_key,
+            column,
+            Some(ref_key),
+            &self.version,
+        )?)
     }
 
     /// See [`Database::row`].
     pub fn row(&self, row_key: Uuid) -> Result<Vec<Cell>, Error> {
-        Ok(self.database.cube().row(row_key, &self.version)?)
+        Ok(self.database.cube().getter(false).row(row_key, &self.version)?)
     }
 
     /// See [`Database::cell_history`].
@@ -101,7 +106,13 @@ impl<'a> Past<'a> {
         after: Option<u64>,
         limit: usize,
     ) -> Result<HistoryPage, Error> {
-        Ok(self.database.cube().cell_history(row_key, column, after, limit, &self.version)?)
+        Ok(self.database.cube().getter(false).cell_history(
+            row_key,
+            column,
+            after,
+            limit,
+            &self.version,
+        )?)
     }
 
     /// See [`Database::read_log`].

@@ -31,6 +31,8 @@ const TAG_COLUMN: &str = "$tag";
 const BRANCH_COLUMN: &str = "$branch";
 /// Of each table's commits. A reader that is further behind gets them from the log.
 const REMEMBERED_CHANGES: usize = 2048;
+/// In a cluster, a worker is often asked for a version a few commits behind its own.
+const REMEMBERED_STATES: usize = 256;
 /// Frozen: every table's id derives from it.
 const NAMESPACE: Uuid = Uuid::from_bytes(*b"cellcube.tables.");
 
@@ -130,6 +132,9 @@ pub(crate) struct Catalog {
     schemas: BTreeMap<(Uuid, u32), Arc<TableSchema>>,
     #[serde(skip)]
     history: HashMap<Uuid, Latest>,
+    /// The tables after each of the last few commits, since the model or a branch last changed.
+    #[serde(skip)]
+    earlier: VecDeque<(AddedId, Tables)>,
     /// How many it has read that its checkpoint lacks.
     #[serde(skip)]
     pub unsaved_commits: u64,
@@ -160,6 +165,12 @@ impl Catalog {
         self.version = until;
         // A commit applied in part must not be built on, so a failure starts the replay afresh.
         let applied = store.each_commit_anywhere(&columns, numbers, |entry| {
+            if entry.commit.tables.is_empty() || !entry.commit.is_on_main() {
+                self.earlier.clear();
+            } else if store.cluster().is_some() {
+                self.earlier.drain(..self.earlier.len().saturating_sub(REMEMBERED_STATES));
+                self.earlier.push_back((self.last_commit, self.tables.clone()));
+            }
             let Some(name) = &entry.commit.branch else { return self.apply(entry) };
             let lost = || CubeError::damaged("a commit", "its branch is unknown");
             let branch = Arc::make_mut(&mut self.branches).get_mut(name).ok_or_else(lost)?;
@@ -190,6 +201,11 @@ impl Catalog {
             past: false,
             home: home.clone(),
         }
+    }
+
+    pub fn outline_after(&self, commit: AddedId, home: &Arc<Home>) -> Option<Snapshot> {
+        let (_, tables) = self.earlier.iter().find(|(number, _)| *number == commit)?;
+        Some(Snapshot { tables: tables.clone(), last_commit: commit, ..self.outline(home) })
     }
 
     pub fn schema(&self, table: Uuid, version: u32) -> Option<&Arc<TableSchema>> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use cellcube_store::{
-    self as store, Body, Cursor, Filter, MAX_REF_KEY, Origin, RowKey, SHARDS, Shard, Version,
+    self as store, Body, Cursor, Filter, MAX_REF_KEY, Origin, RowKey, SHARDS, Shard, Store, Version,
 };
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -88,7 +88,24 @@ pub fn parse_ref_key(text: &str) -> Result<u64> {
     })
 }
 
-impl Cube {
+/// Gets from a cube's store, or from whichever of its replicas answers.
+pub struct Getter<'a> {
+    cube: &'a Cube,
+    stale: Option<Store>,
+}
+
+impl Getter<'_> {
+    fn store(&self) -> &Store {
+        self.stale.as_ref().unwrap_or(self.cube.store())
+    }
+
+    pub fn version(&self, at: Option<&str>) -> Result<Version> {
+        match (&self.stale, at) {
+            (Some(store), None) => Ok(store.version()?),
+            _ => self.cube.version(at),
+        }
+    }
+
     /// One version, which may be a tombstone; or with no `ref_key` the current cell, which is none.
     pub fn cell(
         &self,
@@ -102,14 +119,14 @@ impl Cube {
             Some(ref_key) => self.store().cell(row_key, column, ref_key, at)?,
             None => self.store().latest(row_key, column, at)?.filter(|cell| cell.body.is_some()),
         };
-        stored.map(|cell| self.show(&cell)).transpose()
+        stored.map(|cell| self.cube.show(&cell)).transpose()
     }
 
     /// The current cell of each column.
     pub fn row(&self, row_key: RowKey, at: &Version) -> Result<Vec<Cell>> {
         let mut stored = self.store().row(row_key, at)?;
         stored.retain(|cell| cell.body.is_some());
-        self.show_all(&stored)
+        self.cube.show_all(&stored)
     }
 
     pub fn cell_history(
@@ -125,7 +142,14 @@ impl Cube {
         let (stored, more) =
             self.store().history(row_key, column, ref_keys, check_limit(limit)?, at)?;
         let next = stored.last().filter(|_| more).map(|last| last.ref_key);
-        Ok(HistoryPage { cells: self.show_all(&stored)?, next })
+        Ok(HistoryPage { cells: self.cube.show_all(&stored)?, next })
+    }
+}
+
+impl Cube {
+    /// With `is_stale`, a get may miss the latest writes, and needs no primary.
+    pub fn getter(&self, is_stale: bool) -> Getter<'_> {
+        Getter { cube: self, stale: is_stale.then(|| self.store().stale()) }
     }
 
     /// Gives the cursor twice: for users, and to go on with.

@@ -4,10 +4,13 @@
 //! large load holds up only the queries that must see it.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use cellcube_store::{AddedId, Commit, Settlement, Store, TableChange, Version};
+use cellcube_store::{
+    AddedId, Commit, Settlement, Store, StoreError, TableChange, Version, relaxed,
+};
 use cellcube_vector::memory::{Limits, Memory};
 use parking_lot::{Mutex, MutexGuard};
 use uuid::Uuid;
@@ -20,6 +23,7 @@ use crate::model::Model;
 use crate::recent::Recent;
 use crate::schema::TableSchema;
 use crate::snapshot::Snapshot;
+use crate::spread::{Divide, Tier};
 use crate::table::{Compaction, Follower, Placement, Table};
 use crate::{CubeError, Result};
 
@@ -35,12 +39,15 @@ pub struct Cube {
     pub(crate) catalog: Mutex<Catalog>,
     /// The last commit when the catalog was first read.
     started_at: OnceLock<AddedId>,
-    followers: Mutex<HashMap<String, Slot>>,
+    pub(crate) followers: Mutex<HashMap<String, Slot>>,
     pub(crate) recent: Mutex<Recent>,
     pub(crate) forks: Mutex<Forks>,
     /// Past tables are made one at a time, which bounds their memory and shares the work.
     recalling: Mutex<()>,
-    compaction: Mutex<Compaction>,
+    pub(crate) compaction: Mutex<Compaction>,
+    pub(crate) has_workers: AtomicBool,
+    /// The store's, when the catalog was last read.
+    losses: AtomicU64,
 }
 
 impl Cube {
@@ -50,10 +57,15 @@ impl Cube {
     }
 
     pub fn within(store: Store, limits: Limits) -> Self {
-        let (catalog, started_at, followers, recent, forks, recalling, compaction) =
+        Self::of(Home::new(store, Memory::new(limits), None))
+    }
+
+    pub(crate) fn of(home: Home) -> Self {
+        let (catalog, started_at, followers, recent, forks, recalling, compaction, has_workers) =
             Default::default();
+        let (losses, home) = (home.store.losses().into(), Arc::new(home));
         Self {
-            home: Arc::new(Home::new(store, Memory::new(limits))),
+            home,
             catalog,
             started_at,
             followers,
@@ -61,6 +73,8 @@ impl Cube {
             forks,
             recalling,
             compaction,
+            has_workers,
+            losses,
         }
     }
 
@@ -94,7 +108,7 @@ impl Cube {
     }
 
     fn latest(&self, wanted: &BTreeSet<String>) -> Result<Snapshot> {
-        let known = self.catalog()?.tables.clone();
+        let (known, losses) = (self.catalog()?.tables.clone(), self.losses.load(Ordering::SeqCst));
         let slots: Vec<_> = {
             let mut followers = self.followers.lock();
             followers.retain(|name, _| known.contains_key(name));
@@ -115,7 +129,7 @@ impl Cube {
             }
         }
 
-        let catalog = self.catalog()?;
+        let catalog = relaxed(|| self.catalog())?;
         let mut snapshot = catalog.outline(&self.home);
         let tables = &snapshot.tables;
         if wanted.iter().any(|name| tables.contains_key(name) != known.contains_key(name)) {
@@ -137,6 +151,12 @@ impl Cube {
             let (info, since) = (&tables[name], follower.last_commit());
             follower.compaction = *self.compaction.lock();
             follower.set_placement(Placement::new(self.memory(), &snapshot.model, &info.schema));
+            if self.home.is_of(Tier::Hot) {
+                // One more, for a query that began before the latest date came.
+                Divide::of(info, &snapshot.model, 1)?
+                    .into_iter()
+                    .for_each(|own| follower.narrow(own.recent));
+            }
             let changes = changes.map_or_else(|| self.home.logged(info, since), Ok)?;
             let is_old = since == AddedId(0)
                 && self.started_at.get().is_some_and(|start| info.last_commit <= *start);
@@ -147,6 +167,12 @@ impl Cube {
                 .loaded
                 .insert(name.clone(), follower.reach(info, &changes, &snapshot.version)?);
             **slot = Some(follower);
+        }
+        if self.store().losses() != losses {
+            return Err(StoreError::Unavailable(
+                "a set has just been put back to an older state".to_owned(),
+            )
+            .into());
         }
         Ok(snapshot)
     }
@@ -194,6 +220,9 @@ impl Cube {
     /// since. The others are read from the log when a query needs them.
     fn recall(&self, info: &TableInfo, version: &Version) -> Result<Arc<Table>> {
         let is_followed = self.followers.lock().contains_key(&info.schema.name);
+        if is_followed && let Some(table) = self.rewound(info, version)? {
+            return Ok(table);
+        }
         if is_followed && let Some((now, edits)) = self.way_back(info, version)? {
             return now.edited(info, edits);
         }
@@ -221,6 +250,7 @@ impl Cube {
     pub(crate) fn outline_at(&self, version: &Version) -> Result<Snapshot> {
         let (commit, latest) = (self.store().last_commit(version)?, self.outline()?);
         let known = Some(latest).filter(|latest| latest.last_commit == commit);
+        let known = known.or_else(|| self.catalog.lock().outline_after(commit, &self.home));
         let outline = match known.or_else(|| self.recent.lock().outline(commit).cloned()) {
             Some(outline) => outline,
             None => {
@@ -237,7 +267,8 @@ impl Cube {
     /// The rows of a table in the state of `info`, if this process follows it and has them.
     pub(crate) fn held(&self, info: &TableInfo) -> Result<Option<Arc<Table>>> {
         let name = &info.schema.name;
-        if !self.followers.lock().contains_key(name) {
+        let is_followed = self.followers.lock().contains_key(name);
+        if !is_followed || !self.keeps(info, &self.catalog.lock().model) {
             return Ok(None);
         }
         let table = self.current(name)?.loaded.remove(name);
@@ -264,7 +295,7 @@ impl Cube {
 
     /// The same, or `None` where it would take more than a moment.
     pub fn outline_at_once(&self) -> Option<Snapshot> {
-        self.started_at.get()?;
+        self.started_at.get().filter(|_| self.store().cluster().is_none())?;
         let version = self.store().version().ok()?;
         let mut catalog = self.catalog.try_lock_for(QUICK_WAIT)?;
         if !version.is_within(&catalog.version) {
@@ -325,13 +356,19 @@ impl Cube {
     pub(crate) fn catalog(&self) -> Result<MutexGuard<'_, Catalog>> {
         // Read outside the lock, which every load and query takes. Another may get further meanwhile.
         let version = self.store().version()?;
-        let mut catalog = self.catalog.lock();
+        let (mut catalog, losses) = (self.catalog.lock(), self.store().losses());
+        if self.losses.swap(losses, Ordering::SeqCst) != losses {
+            *catalog = Catalog::default();
+            self.followers.lock().clear();
+            *self.recent.lock() = Recent::default();
+            *self.forks.lock() = Forks::default();
+        }
         if self.started_at.get().is_none() {
             *catalog = self.home.saved_catalog().unwrap_or_default();
             catalog.advance(self.store(), self.store().version()?)?;
             self.started_at.get_or_init(|| catalog.version.commit_number());
         } else if catalog.version != version {
-            catalog.advance(self.store(), self.store().version()?)?;
+            catalog.advance(self.store(), relaxed(|| self.store().version())?)?;
         }
         Ok(catalog)
     }

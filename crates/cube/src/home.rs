@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use crate::catalog::TableInfo;
 use crate::checkpoint::LARGE_BYTES;
+use crate::spread::Part;
 use crate::{CubeError, Result};
 
 const MAX_NOTICES: usize = 100;
@@ -18,6 +19,8 @@ const MAX_NOTICES: usize = 100;
 pub(crate) struct Home {
     pub store: Store,
     pub memory: Arc<Memory>,
+    /// With `None`, its tables are whole.
+    pub part: Option<Part>,
     /// Rows are read again from the log by one thread at a time, which bounds their memory and
     /// shares the work.
     pub rebuilding: Mutex<()>,
@@ -30,9 +33,9 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    pub fn new(store: Store, memory: Arc<Memory>) -> Self {
+    pub fn new(store: Store, memory: Arc<Memory>, part: Option<Part>) -> Self {
         let (rebuilding, notices, damaged, arrangement) = Default::default();
-        Self { store, memory, rebuilding, notices, damaged, arrangement }
+        Self { store, memory, part, rebuilding, notices, damaged, arrangement }
     }
 
     pub fn warn(&self, notice: String) {

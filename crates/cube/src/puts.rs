@@ -15,9 +15,9 @@ pub const MAX_PUTS_BYTES: usize = 32 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PutResult {
-    /// Whether the cell is new, was there, or conflicts with another.
+    /// Whether the cell is new, was there, conflicts with another, or waits in a cluster's buffer.
     pub outcome: Outcome,
-    /// Of the cell that its keys hold.
+    /// Of the cell that its keys hold; 0 for a buffered one.
     pub added_id: u64,
 }
 

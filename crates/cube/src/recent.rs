@@ -77,6 +77,10 @@ impl Recent {
         self.current.values().cloned().collect()
     }
 
+    pub fn forget(&mut self, table: &str) {
+        self.current.remove(table);
+    }
+
     pub fn expire(&mut self) -> Vec<Arc<Table>> {
         let expired = self.tables.extract_if(.., |kept| kept.used.elapsed() >= UNUSED_FOR);
         expired.map(|kept| kept.table).collect()

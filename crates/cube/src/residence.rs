@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::ArrayRef;
 use arrow::compute::{SortOptions, rank};
 use cellcube_vector::memory::Extent;
 
@@ -16,6 +17,8 @@ use crate::catalog::SliceKey;
 use crate::checkpoint::Checked;
 use crate::cube::Cube;
 use crate::model::Model;
+use crate::schema::TableSchema;
+use crate::spread::Tier;
 use crate::table::{Open, Slice, Table};
 
 /// In reads.
@@ -38,7 +41,14 @@ impl Cube {
     /// Takes a step towards having the right slices in RAM, and says whether another is due. A cold
     /// slice that a checkpoint has is closed once it has been idle for `close_after`.
     pub fn balance(&self, close_after: Duration) -> Result<bool> {
-        let (model, tables) = (self.model()?, self.recent.lock().current());
+        self.balance_with(&[], close_after)
+    }
+
+    /// The same, with the cubes that share its budget.
+    pub fn balance_with(&self, parts: &[&Self], close_after: Duration) -> Result<bool> {
+        let cubes = || parts.iter().copied().chain([self]);
+        let tables = Vec::from_iter(cubes().flat_map(|cube| cube.recent.lock().current()));
+        let model = self.model()?;
         let mut candidates = Vec::new();
         tables.iter().try_for_each(|table| list(table, &model, &mut candidates))?;
         candidates
@@ -60,7 +70,7 @@ impl Cube {
             led.extend(leads.then_some(own.table.lineage));
             let is_hot = own.ruled_hot != Some(false) && (fits || leads);
             if own.slice.heat.set_cold(!is_hot) {
-                self.home.note_arrangement();
+                own.table.home().note_arrangement();
             }
             room = room.saturating_sub(if is_hot { bytes } else { 0 });
             match own.slice.ready().filter(|_| is_hot).or(open.filter(|_| !is_hot)) {
@@ -105,8 +115,9 @@ impl Cube {
                     .filter(|(_, own)| is_idle(own) && own.peek().is_some())
                     .map(|(key, _)| key),
             );
-            if !idle.is_empty() {
-                self.try_with_follower(&table.info.schema.name, |follower| follower.close(&idle));
+            let owner = cubes().find(|cube| Arc::ptr_eq(&cube.home, table.home()));
+            if let Some(owner) = owner.filter(|_| !idle.is_empty()) {
+                owner.try_with_follower(&table.info.schema.name, |follower| follower.close(&idle));
             }
         }
         Ok(is_due)
@@ -115,7 +126,11 @@ impl Cube {
 
 fn list<'a>(table: &'a Arc<Table>, model: &Model, all: &mut Vec<Candidate<'a>>) -> Result<()> {
     let rule = model.memory.tables.get(&table.info.schema.name).and_then(|rule| rule.hot);
-    for ((key, slice), age) in table.slices.iter().zip(ages(table)?) {
+    let rule = if table.home().is_of(Tier::Cold) { Some(0) } else { rule };
+    let schema = &table.info.schema;
+    let ages =
+        if schema.slicers.is_empty() { vec![0] } else { ages(schema, table.slices.keys())?.0 };
+    for ((key, slice), age) in table.slices.iter().zip(ages) {
         let reads = slice.heat.reads() + if age == 0 { LATEST_HEAD_START } else { 0.0 };
         let is_hot = !slice.heat.is_cold() && slice.peek().is_some();
         let score = if is_hot { 2.0 * reads + HOT_HEAD_START } else { reads };
@@ -133,19 +148,21 @@ fn list<'a>(table: &'a Arc<Table>, model: &Model, all: &mut Vec<Candidate<'a>>) 
     Ok(())
 }
 
-/// By the first slicer that is a date or a time, or else by the first.
-fn ages(table: &Table) -> Result<Vec<usize>> {
-    let schema = &table.info.schema;
-    let values = crate::codec::decode_keys(schema, &schema.slicers, table.slices.keys())?;
-    let Some(values) = values.iter().find(|own| own.data_type().is_temporal()).or(values.first())
-    else {
-        return Ok(vec![0]);
-    };
-    let ranks = rank(values, Some(SortOptions { descending: true, nulls_first: false }))?;
+/// By the first slicer that is a date or a time, or else by the first. Also gives that column and its
+/// values. The table has slicers.
+pub(crate) fn ages<'a>(
+    schema: &TableSchema,
+    slices: impl IntoIterator<Item = &'a SliceKey>,
+) -> Result<(Vec<usize>, (usize, ArrayRef))> {
+    let mut all = crate::codec::decode_keys(schema, &schema.slicers, slices)?;
+    let place = all.iter().position(|own| own.data_type().is_temporal()).unwrap_or(0);
+    let values = all.swap_remove(place);
+    let ranks = rank(&values, Some(SortOptions { descending: true, nulls_first: false }))?;
     let mut distinct = ranks.clone();
     distinct.sort_unstable();
     distinct.dedup();
-    Ok(ranks.iter().map(|own| distinct.partition_point(|other| other < own)).collect())
+    let ages = ranks.iter().map(|own| distinct.partition_point(|other| other < own));
+    Ok((ages.collect(), (schema.slicers[place], values)))
 }
 
 /// Scalars first, as every query reads them. With each, whether the model sends it to a file.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
-use cellcube_store::{Cursor, Failure, Filter, Hold, Next, Parked, StoreError, Trigger};
+use cellcube_store::{Cursor, Failure, Filter, Hold, Next, Parked, StoreError, Trigger, relaxed};
 use serde::Serialize;
 
 use crate::catalog::Catalog;
@@ -118,7 +118,7 @@ impl Cube {
     pub fn follow(&self, name: &str, stopped: &AtomicBool, sink: &mut dyn Sink) {
         let mut lease = None;
         while !stopped.load(Ordering::Relaxed) {
-            let outcome = match self.trigger(name) {
+            let outcome = match relaxed(|| self.trigger(name)) {
                 Err(CubeError::Unknown(_)) => return,
                 Ok((_, spec)) if spec.webhook.is_some() != sink.is_webhook() => return,
                 found => found
@@ -142,6 +142,7 @@ impl Cube {
         lease: &mut Option<Hold>,
         sink: &mut dyn Sink,
     ) -> Result<()> {
+        lease.take_if(|lease| !lease.is_held());
         if lease.is_none() {
             *lease = trigger.lease()?;
         }

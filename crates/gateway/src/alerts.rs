@@ -11,7 +11,7 @@ use arrow::array::RecordBatch;
 use cellcube_cube::model::CubeSpec;
 use cellcube_cube::{Mark, Snapshot};
 use cellcube_query::{CubeQuery, Engine, Options, Question, Report};
-use cellcube_store::{Body, Put, StoreError, Version};
+use cellcube_store::{Body, Hold, Put, StoreError, Version};
 use futures::executor::block_on_stream;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
@@ -25,14 +25,23 @@ const NAMESPACE: Uuid = Uuid::from_bytes(*b"cellcube.limits.");
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// By cube, the last writes to its tables that have been looked at.
+/// By cube, the last writes to its tables that have been looked at; and the right to look, which one
+/// server has at a time.
 #[derive(Default)]
-pub(crate) struct Watch(HashMap<String, Vec<Mark>>);
+pub(crate) struct Watch(HashMap<String, Vec<Mark>>, Option<Hold>);
 
 impl Watch {
     /// It needs the runtime, and a thread that may block. One cube's failure stops no other.
     pub fn step(&mut self, engine: &Engine) -> Result<()> {
         let (latest, mut outcome) = (engine.cube().outline()?, Ok(()));
+        let is_wanted = latest.model.cubes.values().any(|spec| column_of(spec).is_some());
+        self.1.take_if(|hold| !is_wanted || !hold.is_held());
+        if is_wanted && self.1.is_none() {
+            self.1 = engine.cube().store().hold_task("limits")?;
+        }
+        if self.1.is_none() {
+            return outcome;
+        }
         self.0.retain(|name, _| latest.model.cubes.contains_key(name));
         for (name, spec) in latest.model.cubes.iter().filter(|(_, spec)| column_of(spec).is_some())
         {

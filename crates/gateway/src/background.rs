@@ -12,15 +12,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use cellcube_cube::{Cube, Due};
+use cellcube_cube::{Cube, Due, Snapshot};
 use cellcube_ingest::{Task, attend};
 use cellcube_query::{Engine, STACK_BYTES};
-use cellcube_store::Version;
+use cellcube_store::{Version, relaxed};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::presence::Presence;
-use crate::{alerts, webhook};
+use crate::{alerts, webhook, worker};
 
 /// Tables follow each write at once, so that a query seldom finds any left to take in.
 const TABLES_INTERVAL: Duration = Duration::from_millis(2);
@@ -46,6 +46,8 @@ pub(crate) struct Signals {
     pub is_warm: Arc<AtomicBool>,
     /// Changes after each write.
     pub written: watch::Receiver<()>,
+    /// Of a cluster, the store as it was last seen, with no rows.
+    pub outline: watch::Receiver<Option<Arc<Snapshot>>>,
 }
 
 /// The jobs end soon after it is dropped.
@@ -70,7 +72,7 @@ pub(crate) fn start(
     running.repeat(cube, "reading tables", move |cube| {
         let wait = |seen| cube.store().wait_past(seen, Duration::from_secs(1));
         let version = seen.as_ref().map_or_else(|| cube.store().version(), wait);
-        if seen.is_none() || seen.as_ref() != version.as_ref().ok() {
+        if own.take_places() || seen.is_none() || seen.as_ref() != version.as_ref().ok() {
             let refreshed = own.refresh();
             status.send_replace(refreshed.as_ref().err().map(ToString::to_string));
             seen = version.ok().filter(|_| refreshed.is_ok());
@@ -86,20 +88,21 @@ pub(crate) fn start(
 
     let own = engine.clone();
     running.repeat(cube, "compacting", move |cube| {
-        cube.expire();
+        let mut is_merged = false;
+        for cube in with_parts(cube, &own) {
+            cube.expire();
+            is_merged |= cube.compact()?;
+        }
         // Rollups hold on to the old segments until they have followed the merge.
-        Ok(if cube.compact()? {
-            own.refresh().map(|()| Duration::ZERO)?
-        } else {
-            COMPACTION_INTERVAL
-        })
+        Ok(if is_merged { own.refresh().map(|()| Duration::ZERO)? } else { COMPACTION_INTERVAL })
     });
 
     let is_warm = running.keep_memory(engine, unready.clone());
-    let (mut announced, mut complaints) = (None, Complaints::default());
+    let (own, mut announced, mut complaints) = (engine.clone(), None, Complaints::default());
     running.repeat(cube, "checkpoints", move |cube| {
         announced = announced.take().or_else(|| presence.announce(cube.store().folder()));
-        let failure = cube.checkpoint_due(Due::After(checkpoint_every)).err();
+        let failure = with_parts(cube, &own)
+            .find_map(|cube| cube.checkpoint_due(Due::After(checkpoint_every)).err());
         complaints.note("checkpoints", failure.as_ref());
         Ok(failure.map_or(checkpoint_every.clamp(BUDGET_INTERVAL, CHECKPOINTS_INTERVAL), |_| {
             AFTER_FAILED_CHECKPOINT
@@ -111,8 +114,12 @@ pub(crate) fn start(
     });
 
     let ((wake, written), mut seen) = (watch::channel(()), Version::default());
+    let (show, outline) = watch::channel(None);
     running.repeat(cube, "watching the log", move |cube| {
         let version = cube.store().wait_past(&seen, Duration::from_secs(1))?;
+        if cube.store().cluster().is_some() {
+            show.send_replace(Some(Arc::new(cube.outline()?)));
+        }
         wake.send_if_modified(|()| std::mem::replace(&mut seen, version) != seen);
         // Writes come by the thousand, and waiting requests gain nothing from hearing of each.
         Ok(Duration::from_millis(2))
@@ -139,7 +146,12 @@ pub(crate) fn start(
         Ok(WEBHOOKS_INTERVAL)
     });
     running.attend_tasks(engine);
-    (running, Signals { unready, is_warm, written })
+    worker::start(&running, engine);
+    (running, Signals { unready, is_warm, written, outline })
+}
+
+fn with_parts(cube: &Arc<Cube>, engine: &Engine) -> impl Iterator<Item = Arc<Cube>> + use<> {
+    [cube.clone()].into_iter().chain(engine.parts().into_iter().map(|part| part.cube().clone()))
 }
 
 impl Running {
@@ -168,10 +180,10 @@ impl Running {
         engine: &Arc<Engine>,
         unready: watch::Receiver<Option<String>>,
     ) -> Arc<AtomicBool> {
-        let mut cleared = Instant::now();
+        let (own, mut cleared) = (engine.clone(), Instant::now());
         self.repeat(engine.cube(), "keeping the budget", move |cube| {
             use std::io::Write;
-            for notice in cube.take_notices() {
+            for notice in with_parts(cube, &own).flat_map(|cube| cube.take_notices()) {
                 let _ = writeln!(std::io::stderr(), "warning: {notice}");
             }
             if cleared.elapsed() >= Duration::from_secs(1) {
@@ -185,14 +197,17 @@ impl Running {
         let warmed = is_warm.clone();
         self.repeat(engine.cube(), "hot and cold", move |cube| {
             let (start, was_read) = (Instant::now(), unready.borrow().is_none());
-            let is_due = cube.balance(CLOSE_AFTER);
+            let all = Vec::from_iter(with_parts(cube, &own));
+            let is_due =
+                cube.balance_with(&Vec::from_iter(all[1..].iter().map(Arc::as_ref)), CLOSE_AFTER);
             warmed.fetch_or(was_read && !matches!(is_due, Ok(true)), Ordering::Relaxed);
             if is_due? {
                 return Ok(Duration::ZERO);
             }
             // With very many slices, looking at them all takes long.
             let pause = (20 * start.elapsed()).clamp(BALANCE_INTERVAL, AFTER_FAILURE);
-            if was_read && std::mem::replace(&mut seen, cube.arrangement()) != seen {
+            let arrangement = all.iter().map(|cube| cube.arrangement()).sum();
+            if was_read && std::mem::replace(&mut seen, arrangement) != seen {
                 own.refresh()?;
             }
             Ok(if was_read { pause } else { BUDGET_INTERVAL })
@@ -201,7 +216,7 @@ impl Running {
     }
 
     /// `job` says how long to pause before it runs again.
-    fn repeat(
+    pub fn repeat(
         &self,
         cube: &Arc<Cube>,
         name: &'static str,
@@ -211,7 +226,7 @@ impl Running {
         let work = move || {
             let mut complaints = Complaints::default();
             while !stopped.load(Ordering::Relaxed) {
-                let outcome = job(&cube);
+                let outcome = relaxed(|| job(&cube));
                 complaints.note(name, outcome.as_ref().err());
                 thread::sleep(outcome.unwrap_or(AFTER_FAILURE));
             }

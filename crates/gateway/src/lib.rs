@@ -20,9 +20,11 @@ mod request_log;
 mod server;
 mod service;
 mod webhook;
+mod worker;
 
 pub use access::new_token;
 pub use format::{Encoder, Format};
 pub use limits::Limits;
 pub use presence::{Presence, ask_server, running_server};
 pub use server::{Server, Settings};
+pub use worker::{ClusterReport, Peering, WorkerReport};

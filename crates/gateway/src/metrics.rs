@@ -4,7 +4,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cellcube_cube::Snapshot;
+use cellcube_cube::scan::SCANNED_ROWS;
 use cellcube_ingest::{Kind, State, Status};
+use cellcube_query::Engine;
+use cellcube_store::{MemberStatus, SetStatus};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -13,6 +16,7 @@ use prometheus_client::registry::Registry;
 
 use crate::request_log::Served;
 use crate::service::Service;
+use crate::worker::ClusterReport;
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const BUCKETS_SECS: [f64; 12] =
@@ -45,7 +49,12 @@ impl Metrics {
     }
 }
 
-pub(crate) fn render(service: &Service, store: &Snapshot, tasks: &[Status]) -> String {
+pub(crate) fn render(
+    service: &Service,
+    store: &Snapshot,
+    tasks: &[Status],
+    cluster: Option<&ClusterReport>,
+) -> String {
     let (mut all, engine) = (Registry::with_prefix("cellcube"), &service.engine);
     all.register(
         "requests",
@@ -78,6 +87,12 @@ pub(crate) fn render(service: &Service, store: &Snapshot, tasks: &[Status]) -> S
         ("cache_misses", "Look-ups that it did not", "cache", of_caches(|own| own.misses)),
         ("source_calls", "Requests to an outside source", "source", of_sources(|own| own.calls)),
         ("source_failures", "Those that failed", "source", of_sources(|own| own.failures)),
+        (
+            "scanned_rows",
+            "Rows of the segments that scans have looked at",
+            "",
+            vec![(None, SCANNED_ROWS.load(Relaxed))],
+        ),
         (
             "request_log_dropped",
             "Lines that the log had no room for",
@@ -127,10 +142,90 @@ pub(crate) fn render(service: &Service, store: &Snapshot, tasks: &[Status]) -> S
         all.register(name, help, family);
     }
     [Kind::Feed, Kind::Job].into_iter().for_each(|kind| register_tasks(&mut all, kind, tasks));
+    cluster.into_iter().for_each(|cluster| register_cluster(&mut all, engine, cluster));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &all).expect("a string takes any text");
     // The library writes braces around no labels.
     text.replace("{} ", " ")
+}
+
+fn register_cluster(all: &mut Registry, engine: &Engine, cluster: &ClusterReport) {
+    type Labels = Vec<(&'static str, String)>;
+    let mut gauge = |name: &str, help: &str, readings: Vec<(Labels, Option<f64>)>| {
+        let family = Family::<_, Gauge<f64, AtomicU64>>::default();
+        for (labels, figure) in readings {
+            figure.map(|figure| family.get_or_create(&labels).set(figure));
+        }
+        all.register(name, help, family);
+    };
+    let of_set = |set: &SetStatus| vec![("set", set.name.clone())];
+    let sets = |of: fn(&SetStatus) -> Option<u64>| {
+        cluster.sets.iter().map(|set| (of_set(set), of(set).map(|own| own as f64))).collect()
+    };
+    let members = |of: fn(&MemberStatus) -> Option<f64>| {
+        let each =
+            cluster.sets.iter().flat_map(|set| set.members.iter().map(move |member| (set, member)));
+        each.map(|(set, own)| {
+            ([of_set(set), vec![("member", own.address.clone())]].concat(), of(own))
+        })
+        .collect()
+    };
+    gauge(
+        "member_up",
+        "0 while a server is taken out",
+        members(|own| Some(f64::from(own.problem.is_none()))),
+    );
+    gauge(
+        "member_primary",
+        "1 for a set's primary",
+        members(|own| Some(f64::from(own.role == "primary"))),
+    );
+    gauge(
+        "replica_lag_seconds",
+        "How long a replica took to apply what its primary had",
+        members(|own| own.lag_ms.map(|ms| ms / 1000.0)),
+    );
+    gauge("set_shards", "The shards that a set owns", sets(|own| Some(own.shards as u64)));
+    gauge(
+        "buffered_puts",
+        "Puts that a set holds until their own is sure to",
+        sets(|own| own.waiting),
+    );
+    gauge("buffered_conflicts", "Those whose keys hold other bodies", sets(|own| own.conflicts));
+    gauge(
+        "shards_to_move",
+        "Shards that are planned to move",
+        vec![(vec![], Some(cluster.shards_to_move as f64))],
+    );
+    let parts = engine.parts();
+    let held = parts.iter().map(|own| own.cube()).filter_map(|cube| {
+        Some((vec![("part", cube.part()?.to_string())], Some(cube.held_rows() as f64)))
+    });
+    gauge("held_rows", "Rows of large tables that this worker has open", held.collect());
+
+    let reads = Family::<Labels, Counter>::default();
+    for set in &cluster.sets {
+        for (role, count) in [("primary", set.primary_reads), ("replica", set.replica_reads)] {
+            reads
+                .get_or_create(&[of_set(set), vec![("role", role.to_owned())]].concat())
+                .inc_by(count);
+        }
+    }
+    all.register("set_reads", "Reads of cells by this worker", reads);
+    for workers in engine.workers().iter() {
+        for (name, help, count) in [
+            ("fragments", "Parts of queries that this worker has run", &workers.served),
+            (
+                "fragment_retries",
+                "Those that it has had to send to a second copy",
+                &workers.retried,
+            ),
+        ] {
+            let counter = Counter::<u64>::default();
+            counter.inc_by(count.load(Relaxed));
+            all.register(name, help, counter);
+        }
+    }
 }
 
 fn register_tasks(all: &mut Registry, kind: Kind, tasks: &[Status]) {

@@ -56,7 +56,9 @@ impl From<StoreError> for Problem {
         let status = match error {
             StoreError::Invalid(_) => StatusCode::BAD_REQUEST,
             StoreError::Aborted | StoreError::StaleReceipt => StatusCode::CONFLICT,
-            StoreError::Busy { .. } => StatusCode::SERVICE_UNAVAILABLE,
+            StoreError::Busy { .. } | StoreError::Unavailable(_) | StoreError::Undecided(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             StoreError::Full(_) => StatusCode::INSUFFICIENT_STORAGE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };

@@ -25,6 +25,7 @@ use crate::limits::Limits;
 use crate::presence::Presence;
 use crate::request_log::RequestLog;
 use crate::service::Service;
+use crate::worker::Peering;
 use crate::{background, http, postgres};
 
 /// Requests that are under way get this long to finish when the server stops.
@@ -45,6 +46,7 @@ pub struct Settings {
     /// `-` is standard error.
     pub request_log: Option<PathBuf>,
     pub limits: Limits,
+    pub peering: Peering,
     pub checkpoint_every: Duration,
     /// Makes it private: an administrator's token that the store does not have, and whose it is.
     pub owner: Option<(TokenHash, String)>,
@@ -107,6 +109,7 @@ impl Server {
         let http = listen(settings.listen, "--listen")?;
         let postgres =
             settings.pg_listen.map(|address| listen(address, "--pg-listen")).transpose()?;
+        settings.peering.join(&engine, http.local_addr()?)?;
         // Where the system allows fewer, connections wait until others close.
         let _ = rlimit::increase_nofile_limit(4 * settings.limits.connections as u64 + 1024);
         Ok(Self { engine, settings, http, postgres, tls, log })
@@ -173,6 +176,7 @@ impl Server {
         service.stopping.cancel();
         tasks.close();
         let _ = timeout(GRACE, tasks.wait()).await;
+        service.engine.workers().into_iter().for_each(|workers| workers.leave());
         service.log.flush();
         Ok(())
     }
@@ -216,7 +220,7 @@ async fn accept<F: Future<Output = ()> + Send + 'static>(
     }
 }
 
-fn listen(address: SocketAddr, flag: &str) -> io::Result<TcpListener> {
+pub(crate) fn listen(address: SocketAddr, flag: &str) -> io::Result<TcpListener> {
     let bound = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;

@@ -53,8 +53,11 @@ impl Service {
         self.since(now).await
     }
 
-    /// The same, of a moment ago.
+    /// The same, of a moment ago; or while a cluster's set is away, of before that, so that puts go on.
     pub async fn recent(&self) -> Result<Arc<Snapshot>, Problem> {
+        if let Some(store) = self.signals.outline.borrow().clone() {
+            return Ok(store);
+        }
         self.since(Instant::now() - RIGHTS_AGE).await
     }
 

@@ -16,6 +16,7 @@ use crate::plan::Physical;
 use crate::question::{About, Basis};
 use crate::rollups::Declared;
 use crate::sight::{Veil, Visible};
+use crate::workers::Workers;
 
 #[derive(Debug)]
 pub(crate) struct Context {
@@ -28,6 +29,7 @@ pub(crate) struct Context {
     pub builds_rollups: bool,
     pub veil: Option<Arc<Veil>>,
     pub sources: Option<Arc<Sources>>,
+    pub workers: Option<Arc<Workers>>,
     pub no_cache: bool,
     /// What it has had from them.
     pub reads: Arc<Mutex<Vec<SourceRead>>>,
@@ -50,6 +52,7 @@ impl Context {
             builds_rollups,
             veil,
             sources,
+            workers: None,
             no_cache,
             reads,
             stop,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use cellcube_cube::scan::{CacheStatus, PartialCache};
-use cellcube_cube::{Cube, Snapshot};
+use cellcube_cube::{Cube, Part, Snapshot};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
@@ -23,6 +23,7 @@ use crate::plan_cache::{PlanCache, Prepared};
 use crate::question::{Answer, Asking, Options, Question};
 use crate::rollups::Rollups;
 use crate::sight::{Sight, Veil};
+use crate::workers::{Parts, Workers, census};
 use crate::{catalog, postgres, repeatable, session, slicer_rule, sql, system, table_functions};
 
 /// Enough for the deepest syntax tree that the limits of [`sql`] let through.
@@ -45,6 +46,8 @@ pub struct Engine {
     /// Whether something calls [`Self::build_rollups`], so that no query need wait for a build.
     background: AtomicBool,
     into_cube: bool,
+    pub(crate) workers: OnceLock<Arc<Workers>>,
+    pub(crate) parts: Parts,
 }
 
 pub(crate) struct Planned {
@@ -93,6 +96,18 @@ impl Engine {
             rollups: Rollups::default(),
             background: AtomicBool::new(false),
             into_cube,
+            workers: OnceLock::new(),
+            parts: Parts::default(),
+        }
+    }
+
+    /// It shares this one's functions and its cache of partials.
+    pub(crate) fn of_part(&self, part: Part) -> Self {
+        Self {
+            state: self.state.clone(),
+            partials: self.partials.clone(),
+            background: self.builds_in_background().into(),
+            ..Self::new(Arc::new(self.cube.of_part(part)))
         }
     }
 
@@ -146,7 +161,17 @@ impl Engine {
         Ok(move |tables: &BTreeSet<String>| {
             let reached = options.sight.filter().map(|filter| filter.reach(tables));
             let tables = reached.as_ref().unwrap_or(tables);
-            Ok(Arc::new(self.cube.snapshot_on(tables, at.as_ref(), options.branch.as_deref())?))
+            let mut snapshot =
+                self.cube.snapshot_to_ask(tables, at.as_ref(), options.branch.as_deref())?;
+            let mut counted = Vec::new();
+            for (name, table) in &snapshot.loaded {
+                if table.spread().is_some() && table.info.declared.is_some() {
+                    let context = self.context(Arc::new(snapshot.outline()), None, options);
+                    counted.push((name.clone(), census(&Arc::new(context), table)?));
+                }
+            }
+            snapshot.loaded.extend(counted);
+            Ok(Arc::new(snapshot))
         })
     }
 
@@ -301,7 +326,7 @@ impl Engine {
         Ok(session::of_query(&self.state, context))
     }
 
-    fn context(
+    pub(crate) fn context(
         &self,
         snapshot: Arc<Snapshot>,
         veil: Option<Arc<Veil>>,
@@ -325,6 +350,7 @@ impl Engine {
             builds_rollups: !self.builds_in_background(),
             veil,
             sources: Some(self.sources.clone()),
+            workers: self.workers().cloned(),
             no_cache: options.no_cache,
             stop: options.stop.clone(),
             ..Context::alone(snapshot, &self.state)
@@ -344,26 +370,34 @@ impl Engine {
     pub fn refresh(&self) -> Result<()> {
         let outline = self.cube.outline()?;
         self.rollups.retain(&outline);
-        self.each_rollup(outline.tables.keys(), |rollup, table| rollup.follow(table))
+        self.cube.shed(&outline);
+        self.each_rollup(&outline, outline.tables.keys(), |rollup, table| rollup.follow(table))?;
+        self.parts().iter().try_for_each(|part| part.refresh())
     }
 
     /// Builds the rollups that are new, and tries again those that have failed.
     pub fn build_rollups(&self) -> Result<()> {
-        let model = self.cube.model()?;
-        let tables = model.cubes.values().filter(|cube| !cube.rollups.is_empty());
-        self.each_rollup(tables.map(|cube| &cube.table), |rollup, table| {
+        self.parts().iter().try_for_each(|part| part.build_rollups())?;
+        let outline = self.cube.outline()?;
+        let tables = outline.model.cubes.values().filter(|cube| !cube.rollups.is_empty());
+        self.each_rollup(&outline, tables.map(|cube| &cube.table), |rollup, table| {
             if rollup.needs_building(table, false) {
                 rollup.build(table, false);
             }
         })
     }
 
+    pub(crate) fn keeps(&self, latest: &Snapshot, table: &str) -> bool {
+        latest.tables.get(table).is_none_or(|info| self.cube.keeps(info, &latest.model))
+    }
+
     fn each_rollup<'a>(
         &self,
+        latest: &Snapshot,
         tables: impl Iterator<Item = &'a String>,
         visit: impl Fn(&cellcube_cube::rollup::Rollup, &cellcube_cube::Table),
     ) -> Result<()> {
-        for name in tables {
+        for name in tables.filter(|name| self.keeps(latest, name)) {
             let snapshot = self.cube.current(name)?;
             let Some(table) = snapshot.loaded.get(name) else { continue };
             let listed = self.rollups.of(&self.state, &snapshot, name);

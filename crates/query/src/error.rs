@@ -9,7 +9,7 @@ use cellcube_store::StoreError;
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum QueryError {
     /// The query's author.
     #[error("{0}")]
@@ -62,6 +62,7 @@ fn explain(error: &(dyn Error + 'static)) -> QueryError {
         return match error {
             CubeError::Expression(inner) => explain(&**inner),
             CubeError::Store(StoreError::Invalid(_)) => Invalid(error.to_string()),
+            CubeError::Store(own) if own.is_passing() => QueryError::Unavailable(error.to_string()),
             CubeError::Memory(error) => explain(error),
             CubeError::Store(_) | CubeError::Checkpoint(_) | CubeError::Spoiled => {
                 Failed(error.to_string())

@@ -38,6 +38,7 @@ mod sql;
 mod system;
 mod table_functions;
 mod types;
+mod workers;
 
 pub use cubes::{CubeInfo, CubeItem, CubePath, CubeRisk};
 pub use describe::Description;
@@ -54,3 +55,4 @@ pub use question::{
 pub use sight::{RowFilter, Sight};
 pub use sql::{MAX_NESTING, MAX_SQL_BYTES, Parameter, ParameterType, SqlLimits, statements};
 pub use types::type_name;
+pub use workers::{Peer, Place, Workers};

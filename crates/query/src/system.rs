@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::util::display::array_value_to_string;
 use cellcube_cube::rollup::RollupStatus;
 use cellcube_cube::scan::CacheStatus;
-use cellcube_cube::{CubeError, Usage, quoted, suggestion};
+use cellcube_cube::{CubeError, Snapshot, Usage, quoted, suggestion};
 use datafusion::catalog::{MemTable, MemorySchemaProvider, SchemaProvider};
 use datafusion::common::DataFusionError;
 
@@ -48,6 +48,26 @@ pub(crate) fn tables<'a>(
     Ok(Arc::new(schema))
 }
 
+/// Each table, with the engine that keeps it, or with those of this worker's parts.
+fn kept<'a>(
+    engine: &'a Engine,
+    parts: &'a [Arc<Engine>],
+    latest: &Snapshot,
+    tables: BTreeSet<&'a String>,
+) -> Vec<(&'a Engine, &'a String)> {
+    let engines = || [engine].into_iter().chain(parts.iter().map(Arc::as_ref));
+    let all = tables.into_iter().flat_map(|table| engines().map(move |engine| (engine, table)));
+    all.filter(|(engine, table)| engine.keeps(latest, table)).collect()
+}
+
+fn of_part(engine: &Engine, name: String) -> String {
+    engine
+        .cube()
+        .part()
+        .map(|part| format!("{name} ({part})").trim_start().to_owned())
+        .unwrap_or(name)
+}
+
 fn rollups(engine: &Engine) -> Result<Columns, QueryError> {
     struct Row {
         name: String,
@@ -60,7 +80,10 @@ fn rollups(engine: &Engine) -> Result<Columns, QueryError> {
         engine.build_rollups()?;
     }
     let (outline, mut rows) = (engine.cube().outline()?, Vec::new());
-    for table in outline.model.cubes.values().map(|cube| &cube.table).collect::<BTreeSet<_>>() {
+    let (tables, parts) = (outline.model.cubes.values().map(|cube| &cube.table), engine.parts());
+    for (engine, table) in kept(engine, &parts, &outline, tables.collect()) {
+        // A part's rollups are of its own reading of the model.
+        let outline = engine.cube().outline()?;
         for listed in engine.rollups.of(&engine.state, &outline, table).iter() {
             let table = table.clone();
             rows.push(match listed {
@@ -69,7 +92,7 @@ fn rollups(engine: &Engine) -> Result<Columns, QueryError> {
                     let (keys, kept) =
                         (Some(Vec::from_iter(keys).join(", ")), Some(declared.kept.join(", ")));
                     Row {
-                        name: declared.name.clone(),
+                        name: of_part(engine, declared.name.clone()),
                         table,
                         keys,
                         kept,
@@ -104,7 +127,8 @@ fn rollups(engine: &Engine) -> Result<Columns, QueryError> {
 
 fn memory(engine: &Engine) -> Result<Columns, QueryError> {
     let mut rows = Vec::new();
-    for name in engine.cube().outline()?.tables.keys() {
+    let (outline, parts) = (engine.cube().outline()?, engine.parts());
+    for (engine, name) in kept(engine, &parts, &outline, outline.tables.keys().collect()) {
         let table = match engine.cube().current(name) {
             // That is when these figures are needed most.
             Err(CubeError::Memory(_)) => {
@@ -133,7 +157,7 @@ fn memory(engine: &Engine) -> Result<Columns, QueryError> {
         let named = |usage: Usage| {
             (
                 name.clone(),
-                slices.get(&usage.slice).cloned(),
+                slices.get(&usage.slice).map(|own| of_part(engine, own.clone())),
                 Some(schema.columns[usage.column].name.clone()),
                 usage,
             )

@@ -1,37 +1,23 @@
 //! What the store needs of one database. Every protocol lives above this trait, so every backend
 //! keeps the same promises.
 
-use std::ops::{ControlFlow, Deref, Range, RangeInclusive};
+use std::ops::{ControlFlow, Range, RangeInclusive};
 use std::path::Path;
 
 use crate::cell::{AddedId, BatchId, Cell, CellView, Digest, Origin, RowKey};
 use crate::error::StoreError;
-use crate::shard::{Shard, ShardMap};
-use crate::version::{Position, Version};
+use crate::shard::Shard;
+use crate::version::Position;
 
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 /// Proof that a process is at work. It is released on drop, or when the process dies.
-pub type Hold = Box<dyn Send + Sync>;
+pub type Hold = Box<dyn Holding>;
 
-/// All of a store's databases, home first, and which of them holds what.
-pub(crate) struct Databases {
-    pub all: Vec<Box<dyn Backend>>,
-    pub map: ShardMap,
-}
-
-impl Databases {
-    pub fn version(&self) -> Result<Version> {
-        let positions = self.iter().map(|database| database.position()).collect::<Result<_>>()?;
-        Ok(Version { map_epoch: self.map.epoch, positions })
-    }
-}
-
-impl Deref for Databases {
-    type Target = [Box<dyn Backend>];
-
-    fn deref(&self) -> &Self::Target {
-        &self.all
+pub trait Holding: Send + Sync {
+    /// In a cluster, a process that has been silent for too long loses it.
+    fn is_held(&self) -> bool {
+        true
     }
 }
 
@@ -44,14 +30,16 @@ pub(crate) trait Backend: Send + Sync {
     /// As of the last [`Transaction::publish`].
     fn position(&self) -> Result<Position>;
 
-    /// Where an earlier epoch of this log ended.
-    fn end_of_epoch(&self, epoch: u64) -> Result<Option<AddedId>>;
+    /// Waits until a replica, if there are any, holds all that this process has written.
+    fn secure(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The earlier epochs of this log, and where each ended.
+    fn epochs(&self) -> Result<Vec<(u64, AddedId)>>;
 
     /// The last cell of no batch, up to `until`, that was created by `time`.
     fn last_added(&self, time: i64, until: AddedId) -> Result<AddedId>;
-
-    /// The newest shard map, as stored. Only home has one.
-    fn shard_map(&self) -> Result<Vec<u8>>;
 
     /// The first cells of no batch that lie after one id and up to another, in log order, and how
     /// far it has looked. It gives at least one if there is any.
@@ -71,16 +59,26 @@ pub(crate) trait Backend: Send + Sync {
     /// In log order. The store fills in [`Span::database`].
     fn spans(&self, batch: BatchId) -> Result<Vec<Span>>;
 
+    /// What [`Transaction::list_spans`] was told.
+    fn listed_spans(&self, _: BatchId) -> Result<Option<Vec<Span>>> {
+        Ok(None)
+    }
+
     /// The cells of a span, or of the end of one, in log order.
     fn read(
         &self,
         span: &Span,
-        shard: Option<Shard>,
+        shards: Option<Range<u16>>,
         visit: &mut dyn FnMut(CellView) -> ControlFlow<()>,
     ) -> Result<()>;
 
     /// A cell that must exist. A loaded one comes as it is stored, and not as readers meet it.
     fn cell(&self, row_key: RowKey, added_id: AddedId) -> Result<Cell>;
+
+    /// The same for a cell of the catalog, which stays in home wherever its row's shard is.
+    fn catalog_cell(&self, row_key: RowKey, added_id: AddedId) -> Result<Cell> {
+        self.cell(row_key, added_id)
+    }
 
     /// The columns in which a row has cells, in order, even if none is visible yet.
     fn columns(&self, row_key: RowKey, most: usize) -> Result<Vec<String>>;
@@ -113,6 +111,10 @@ pub(crate) trait Backend: Send + Sync {
 
     /// `None` if someone else holds it.
     fn hold(&self, what: Held<'_>) -> Result<Option<Hold>>;
+
+    fn is_held(&self, what: Held<'_>) -> Result<bool> {
+        Ok(self.hold(what)?.is_none())
+    }
 
     /// Reports all that is wrong with the file, its cells and their keys.
     fn audit(
@@ -158,8 +160,8 @@ pub(crate) trait Transaction {
     /// so that no version names what a power cut could take back.
     fn publish(&mut self);
 
-    /// The first of what [`Backend::versions`] would visit, this transaction's cells included.
-    fn first_version(&self, wanted: &Versions<'_>) -> Result<Option<Key>>;
+    /// For each, with this transaction's cells included.
+    fn standing(&self, wanted: &[PutKey<'_>]) -> Result<Vec<Standing>>;
 
     fn cell(&self, row_key: RowKey, added_id: AddedId) -> Result<Cell>;
 
@@ -171,7 +173,12 @@ pub(crate) trait Transaction {
         to: Option<BatchState>,
     ) -> Result<bool>;
 
-    /// Deletes a span with its cells and their keys.
+    /// Tells home where a committed batch lies, so that it shows if another database loses any of it.
+    fn list_spans(&mut self, _: BatchId, _: &[Span]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Deletes a span with those of its cells that lie here, and their keys.
     fn erase(&mut self, span: &Span) -> Result<()>;
 
     /// Ends the log's epoch at its position, and begins another.
@@ -180,9 +187,14 @@ pub(crate) trait Transaction {
     fn records(&self) -> &dyn Records;
 
     /// `None` deletes the record.
-    fn set(&mut self, key: &[u8], body: Option<&[u8]>) -> Result<()>;
+    fn set(&mut self, key: &[u8], body: Option<&[u8]>) -> Result<()> {
+        self.set_in(None, key, body)
+    }
 
-    /// Deletes up to `most` records, and says how many.
+    /// The same for a record that moves with a shard.
+    fn set_in(&mut self, shard: Option<Shard>, key: &[u8], body: Option<&[u8]>) -> Result<()>;
+
+    /// Deletes up to `most` records, and at least one if there is any. Says how many.
     fn clear(&mut self, keys: &Range<Vec<u8>>, most: usize) -> Result<usize>;
 
     fn commit(self: Box<Self>) -> Result<()>;
@@ -205,11 +217,52 @@ pub(crate) enum BatchState {
     Aborted,
 }
 
+impl BatchState {
+    const BRANCHED: i64 = 1 << 62;
+
+    /// Frozen.
+    pub fn code(self) -> i64 {
+        match self {
+            Self::Open => 0,
+            Self::Aborted => -1,
+            Self::Committed(commit) => commit.0.cast_signed(),
+            Self::Branched(commit) => Self::BRANCHED + commit.0.cast_signed(),
+        }
+    }
+
+    pub fn of_code(code: i64) -> Self {
+        match code {
+            0 => Self::Open,
+            ..0 => Self::Aborted,
+            Self::BRANCHED.. => Self::Branched(AddedId((code - Self::BRANCHED).cast_unsigned())),
+            _ => Self::Committed(AddedId(code.cast_unsigned())),
+        }
+    }
+
+    pub fn is_committed(self) -> bool {
+        self.code() > 0
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Held<'a> {
     Batch(BatchId),
     Trigger(&'a str),
     Task(&'a str),
+    Moves,
+    Chores,
+}
+
+impl Held<'_> {
+    pub fn name(self) -> String {
+        match self {
+            Self::Batch(batch) => format!("load-{}", batch.0),
+            Self::Trigger(name) => format!("trigger-{:016x}", Digest::of(name.as_bytes()).0),
+            Self::Task(name) => format!("task-{:016x}", Digest::of(name.as_bytes()).0),
+            Self::Moves => "moves".to_owned(),
+            Self::Chores => "chores".to_owned(),
+        }
+    }
 }
 
 /// Cells of one batch that lie together in one database. Spans can be read side by side.
@@ -221,6 +274,26 @@ pub struct Span {
     pub(crate) last: AddedId,
     /// Roughly what its cells take.
     pub bytes: usize,
+}
+
+/// Frozen: a span's log, its first and last added ids, and its bytes.
+pub(crate) type Listed = (usize, u64, u64, usize);
+
+impl Span {
+    pub(crate) fn listed(spans: &[Self]) -> Vec<Listed> {
+        spans.iter().map(|own| (own.database, own.first.0, own.last.0, own.bytes)).collect()
+    }
+
+    pub(crate) fn unlisted(batch: BatchId, listed: Vec<Listed>) -> Vec<Self> {
+        let span = |(database, first, last, bytes)| Self {
+            database,
+            batch,
+            first: AddedId(first),
+            last: AddedId(last),
+            bytes,
+        };
+        listed.into_iter().map(span).collect()
+    }
 }
 
 /// Which cells of no batch to read: those of some columns, and those of some shards.
@@ -247,6 +320,16 @@ pub(crate) struct Versions<'a> {
     pub column: &'a str,
     pub ref_keys: RangeInclusive<u64>,
     pub descending: bool,
+}
+
+/// A row key, a column and a `ref_key`.
+pub(crate) type PutKey<'a> = (RowKey, &'a str, u64);
+
+/// What a column of a row holds, for a put.
+pub(crate) struct Standing {
+    pub highest: Option<Key>,
+    /// The one with the put's `ref_key`.
+    pub same: Option<Key>,
 }
 
 /// A cell on its way into the log.

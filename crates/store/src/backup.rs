@@ -29,6 +29,9 @@ impl Store {
         folder: &Path,
         check: impl FnOnce(Self) -> std::result::Result<(), E>,
     ) -> std::result::Result<Version, E> {
+        if crate::ClusterFile::is_named(folder) {
+            return Err(invalid!("a backup is restored to a folder; `cellcube cluster import` then copies that into a cluster").into());
+        }
         // The files are copied as they are, so that the backup may be on a read-only disk.
         let copy = |draft: &Path| {
             let paths =
@@ -63,10 +66,7 @@ impl Store {
         for database in self.databases.iter() {
             // Such a load began after home was copied.
             for batch in database.stored_batches()? {
-                if !matches!(
-                    self.home().batch_state(batch)?,
-                    Some(BatchState::Committed(_) | BatchState::Branched(_))
-                ) {
+                if !self.home().batch_state(batch)?.is_some_and(BatchState::is_committed) {
                     self.erase(batch)?;
                 }
             }

@@ -3,11 +3,12 @@
 //! Invariant: a commit record is written only when every cell that it names is on disk, and a
 //! batch's row in home exists before any of its cells is staged, so a sweep can find them all.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::backend::{
-    Appended, BatchState, Durability, Held, Hold, Key, KeyEntry, Result, Transaction,
+    Appended, BatchState, Durability, Held, Hold, Key, KeyEntry, Result, Span, Transaction,
 };
 use crate::cell::{AddedId, BatchId, NewCell, RowKey, random, stored_bytes};
 use crate::commit::{COMMIT_COLUMN, Commit};
@@ -19,6 +20,10 @@ use crate::version::Version;
 
 /// About the most that one staging transaction holds, and so how long a small write may wait.
 const STAGE_BYTES: usize = 32 << 20;
+/// A group of servers stalls while it passes a transaction round.
+const CLUSTER_STAGE_BYTES: usize = 8 << 20;
+/// A step of a load is tried so often while a set fails over.
+const TRIES: usize = 3;
 /// A load of more than this gains little from sharing a transaction.
 const SHARED_BYTES: usize = 1 << 20;
 const KEYS_PER_TRANSACTION: usize = 100_000;
@@ -27,18 +32,15 @@ const KEYS_PER_TRANSACTION: usize = 100_000;
 pub struct Batch<'a> {
     store: &'a Store,
     id: BatchId,
-    /// For each database, the cells not yet written, and the keys of those that are.
-    parts: Vec<Part>,
+    waiting: Vec<NewCell>,
     waiting_bytes: usize,
+    /// For each database, the keys of the cells that are staged.
+    unindexed: BTreeMap<usize, Vec<KeyEntry<'static>>>,
+    spans: Vec<Span>,
+    losses: u64,
     /// Taken when the batch is first staged. A small load never is.
     hold: Option<Hold>,
     is_rehearsal: bool,
-}
-
-#[derive(Default)]
-struct Part {
-    waiting: Vec<NewCell>,
-    unindexed: Vec<KeyEntry<'static>>,
 }
 
 /// What a load adds at the last moment, knowing every commit before its own.
@@ -59,8 +61,18 @@ impl<'a> Batch<'a> {
     }
 
     pub(crate) fn with_id(store: &'a Store, id: BatchId) -> Self {
-        let parts = store.databases.iter().map(|_| Part::default()).collect();
-        Self { store, id, parts, waiting_bytes: 0, hold: None, is_rehearsal: false }
+        let ((waiting, unindexed, spans), losses) = (Default::default(), store.losses());
+        Self {
+            store,
+            id,
+            waiting,
+            waiting_bytes: 0,
+            unindexed,
+            spans,
+            losses,
+            hold: None,
+            is_rehearsal: false,
+        }
     }
 
     pub fn id(&self) -> BatchId {
@@ -74,33 +86,77 @@ impl<'a> Batch<'a> {
 
     pub fn put(&mut self, cell: NewCell) -> Result<()> {
         if !self.is_rehearsal {
-            self.queue(cell);
+            self.waiting_bytes += stored_bytes(cell.body.as_deref());
+            self.waiting.push(cell);
         }
-        if self.waiting_bytes >= STAGE_BYTES { self.stage() } else { Ok(()) }
+        let most = if self.store.cluster().is_some() { CLUSTER_STAGE_BYTES } else { STAGE_BYTES };
+        if self.waiting_bytes >= most { self.stage() } else { Ok(()) }
     }
 
     /// All that was put, unless some has been staged. Nothing is stored.
     pub fn into_cells(mut self) -> Option<Vec<NewCell>> {
-        self.hold.is_none().then(|| self.parts.drain(..).flat_map(|part| part.waiting).collect())
-    }
-
-    fn queue(&mut self, cell: NewCell) {
-        self.waiting_bytes += stored_bytes(cell.body.as_deref());
-        self.parts[self.store.databases.map.database_of(cell.row_key)].waiting.push(cell);
+        self.hold.is_none().then(|| std::mem::take(&mut self.waiting))
     }
 
     /// Writes the waiting cells, which no reader will meet until the commit.
     pub fn stage(&mut self) -> Result<()> {
-        self.open()?;
-        for (part, database) in self.parts.iter_mut().zip(self.store.databases.iter()) {
-            if !part.waiting.is_empty() {
-                let mut transaction = database.begin(Durability::Staged)?;
-                part.append(&mut *transaction, Some(self.id))?;
-                transaction.commit()?;
+        let mut tries = 1;
+        while let Err(error) = self.open().and_then(|()| self.stage_waiting()) {
+            match error {
+                StoreError::Unavailable(_) if tries < TRIES => tries += 1,
+                // Whatever became of these cells, nobody will read them.
+                StoreError::Undecided(cause) => return Err(StoreError::Unavailable(cause)),
+                other => return Err(other),
             }
         }
         self.waiting_bytes = 0;
         Ok(())
+    }
+
+    /// What is not written goes on waiting.
+    fn stage_waiting(&mut self) -> Result<()> {
+        let (databases, mut outcome) = (&self.store.databases, Ok(()));
+        while !self.waiting.is_empty() && outcome.is_ok() {
+            let map = databases.open_map()?;
+            for (number, cells) in
+                map.share_out(std::mem::take(&mut self.waiting), |own| own.row_key)
+            {
+                let mut write = || {
+                    let mut transaction = databases[number].begin(Durability::Staged)?;
+                    if databases.map().epoch != map.epoch {
+                        return Ok(false);
+                    }
+                    let keys = append(&mut *transaction, Some(self.id), &cells)?;
+                    transaction.commit()?;
+                    self.note_span(number, &cells, &keys);
+                    if databases.cluster().is_none() {
+                        self.unindexed.entry(number).or_default().extend(keys);
+                    }
+                    Ok(true)
+                };
+                let written = outcome.and_then(|()| write());
+                if !matches!(written, Ok(true)) {
+                    self.waiting.extend(cells);
+                }
+                outcome = written.map(drop);
+            }
+        }
+        outcome
+    }
+
+    fn note_span(&mut self, database: usize, cells: &[NewCell], keys: &[KeyEntry<'_>]) {
+        let bytes = cells.iter().map(|cell| stored_bytes(cell.body.as_deref())).sum();
+        let ends = keys
+            .first()
+            .zip(keys.last())
+            .map(|(first, last)| (first.key.added_id, last.key.added_id));
+        self.spans.extend(ends.map(|(first, last)| Span {
+            database,
+            batch: self.id,
+            first,
+            last,
+            bytes,
+        }));
     }
 
     fn open(&mut self) -> Result<()> {
@@ -120,11 +176,19 @@ impl<'a> Batch<'a> {
         mut self,
         settle: impl FnOnce() -> std::result::Result<Settlement, E>,
     ) -> std::result::Result<Commit, E> {
-        if self.hold.is_some() || self.parts.len() > 1 {
-            self.stage()?;
-            self.index_staged()?;
-        }
-        let mut home = self.store.home().begin(Durability::Durable)?;
+        let store = self.store;
+        let mut home = loop {
+            let map = store.databases.open_map()?;
+            if self.hold.is_some() || map.databases > 1 {
+                self.stage()?;
+                self.index_staged()?;
+            }
+            // The map is changed under this lock too, so no shard closes until the commit is over.
+            let home = store.home().begin(Durability::Durable)?;
+            if store.databases.map().epoch == map.epoch {
+                break home;
+            }
+        };
         let settlement = settle()?;
         let commit = self.record(&mut *home, settlement)?;
         home.commit()?;
@@ -136,25 +200,26 @@ impl<'a> Batch<'a> {
     /// Commits a small batch that was settled at `seen`, and adds nothing at its commit, along with
     /// others. `None` if it must be settled anew, by [`Self::commit`].
     pub fn try_commit(&mut self, commit: &Commit, seen: &Version) -> Result<Option<Commit>> {
-        let (None, [home], ..=SHARED_BYTES) = (&self.hold, &mut self.parts[..], self.waiting_bytes)
-        else {
+        if self.hold.is_some()
+            || self.store.databases.len() > 1
+            || self.waiting_bytes > SHARED_BYTES
+        {
             return Ok(None);
-        };
-        let (cells, commit) = (std::mem::take(&mut home.waiting), commit.clone());
+        }
+        let (cells, commit) = (std::mem::take(&mut self.waiting), commit.clone());
         let verdict = self.store.propose(Proposal {
             batch: self.id,
             cells,
             commit,
             seen: seen.commit_number(),
         })?;
-        Ok(verdict.map_err(|cells| home.waiting = cells).ok())
+        Ok(verdict.map_err(|cells| self.waiting = cells).ok())
     }
 
     /// Row keys are random. Entering them in order, and not as their cells arrive, writes each
     /// page of the index once.
     fn index_staged(&mut self) -> Result<()> {
-        for (number, part) in self.parts.iter_mut().enumerate() {
-            let mut keys = std::mem::take(&mut part.unindexed);
+        for (number, mut keys) in std::mem::take(&mut self.unindexed) {
             keys.sort_unstable_by_key(|entry| entry.row_key);
             for entries in keys.chunks(KEYS_PER_TRANSACTION) {
                 let mut transaction = self.store.databases[number].begin(Durability::Durable)?;
@@ -175,33 +240,47 @@ impl<'a> Batch<'a> {
         settlement: Settlement,
     ) -> Result<Commit> {
         let Settlement { mut commit, cells, catalog } = settlement;
-        cells.into_iter().for_each(|cell| self.queue(cell));
+        let (databases, map) = (&self.store.databases, self.store.databases.map());
+        let cells = std::mem::take(&mut self.waiting).into_iter().chain(cells);
+        let mut shares = map.share_out(cells, |cell| cell.row_key);
         let mut elsewhere = Vec::new();
-        for (part, database) in self.parts.iter_mut().zip(self.store.databases.iter()).skip(1) {
-            if !part.waiting.is_empty() {
+        for (number, database) in databases.iter().enumerate().skip(1) {
+            let own = shares.remove(&number).unwrap_or_default();
+            for cells in own.chunks(KEYS_PER_TRANSACTION) {
                 let mut transaction = database.begin(Durability::Durable)?;
-                part.write(&mut *transaction, Some(self.id))?;
+                let keys = write(&mut *transaction, Some(self.id), cells)?;
                 transaction.publish();
                 transaction.commit()?;
+                self.note_span(number, cells, &keys);
+            }
+            if self.spans.iter().any(|span| span.database == number) {
+                database.secure()?;
             }
             elsewhere.push(database.position()?);
         }
+        if self.store.losses() != self.losses {
+            return Err(StoreError::Aborted);
+        }
         home.read_clock();
-        self.parts[0].write(home, Some(self.id))?;
-        Part { waiting: catalog, ..Part::default() }.write(home, None)?;
+        let own = shares.remove(&0).unwrap_or_default();
+        let keys = write(home, Some(self.id), &own)?;
+        self.note_span(0, &own, &keys);
+        write(home, None, &catalog)?;
 
         let (position, time) = home.next();
         let from = self.hold.is_some().then_some(BatchState::Open);
         if !home.move_batch(self.id, from, Some(commit.batch_state(position.added_id)))? {
             return Err(StoreError::Aborted);
         }
+        self.spans.sort_by_key(|span| span.database);
+        home.list_spans(self.id, &self.spans)?;
         commit.time = time;
         commit.author = commit.author.or_else(|| self.store.author.get().cloned());
         let positions = [vec![position], elsewhere].concat();
-        commit.version = Version { map_epoch: self.store.databases.map.epoch, positions };
+        commit.version = Version { map_epoch: map.epoch, positions };
         let body = rmp_serde::to_vec_named(&commit).expect("a commit record is plain data");
         let record = NewCell::new(RowKey::nil(), COMMIT_COLUMN, Some(body));
-        Part { waiting: vec![record], ..Part::default() }.write(home, None)?;
+        write(home, None, &[record])?;
         home.publish();
         Ok(commit)
     }
@@ -216,30 +295,39 @@ impl Drop for Batch<'_> {
     }
 }
 
-impl Part {
-    fn append(&mut self, transaction: &mut dyn Transaction, batch: Option<BatchId>) -> Result<()> {
-        let ids = transaction.next().0.added_id.0..;
-        let ref_key = |added_id| batch.map_or(added_id, |batch| batch.0);
-        let cells = self.waiting.iter().zip(ids.clone()).map(|(cell, id)| Appended {
-            row_key: cell.row_key,
-            column: cell.column,
-            ref_key: ref_key(id),
-            origin: None,
-            body: cell.body.as_deref(),
-            digest: cell.digest,
-        });
-        transaction.append(batch, &Vec::from_iter(cells))?;
-        self.unindexed.extend(self.waiting.drain(..).zip(ids).map(|(cell, id)| KeyEntry {
-            row_key: cell.row_key,
-            column: cell.column,
-            key: Key { ref_key: ref_key(id), added_id: AddedId(id), digest: cell.digest },
-        }));
-        Ok(())
-    }
+/// Gives the keys of the cells, in their order.
+fn append(
+    transaction: &mut dyn Transaction,
+    batch: Option<BatchId>,
+    cells: &[NewCell],
+) -> Result<Vec<KeyEntry<'static>>> {
+    let numbered = cells.iter().zip(transaction.next().0.added_id.0..);
+    let ref_key = |added_id| batch.map_or(added_id, |batch| batch.0);
+    let appended = numbered.clone().map(|(cell, id)| Appended {
+        row_key: cell.row_key,
+        column: cell.column,
+        ref_key: ref_key(id),
+        origin: None,
+        body: cell.body.as_deref(),
+        digest: cell.digest,
+    });
+    transaction.append(batch, &Vec::from_iter(appended))?;
+    let entry = |(cell, id): (&NewCell, u64)| KeyEntry {
+        row_key: cell.row_key,
+        column: cell.column,
+        key: Key { ref_key: ref_key(id), added_id: AddedId(id), digest: cell.digest },
+    };
+    Ok(numbered.map(entry).collect())
+}
 
-    fn write(&mut self, transaction: &mut dyn Transaction, batch: Option<BatchId>) -> Result<()> {
-        self.append(transaction, batch)?;
-        self.unindexed.sort_unstable_by_key(|entry| entry.row_key);
-        transaction.index(&std::mem::take(&mut self.unindexed))
-    }
+/// The same, and enters the keys.
+fn write(
+    transaction: &mut dyn Transaction,
+    batch: Option<BatchId>,
+    cells: &[NewCell],
+) -> Result<Vec<KeyEntry<'static>>> {
+    let keys = append(transaction, batch, cells)?;
+    let mut sorted = keys.clone();
+    sorted.sort_unstable_by_key(|entry| entry.row_key);
+    transaction.index(&sorted).map(|()| keys)
 }

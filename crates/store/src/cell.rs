@@ -31,6 +31,11 @@ pub(crate) fn random() -> u64 {
     (high ^ low) >> 1
 }
 
+/// Short, since users read it in versions.
+pub(crate) fn random_epoch() -> u64 {
+    random() & u64::from(u32::MAX)
+}
+
 /// Microseconds since 1970, UTC.
 pub(crate) fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
@@ -102,6 +107,29 @@ pub enum Origin {
         schema_version: u32,
     },
     Catalog,
+}
+
+/// In a database's `replaces`, for a cell that was the first of its column, or was never current.
+pub(crate) const FIRST: i64 = 0;
+pub(crate) const LATE: i64 = -1;
+
+impl Origin {
+    pub(crate) fn replaces(self) -> Option<i64> {
+        match self {
+            Self::Current(earlier) => Some(earlier.map_or(FIRST, |id| id.0.cast_signed())),
+            Self::Late => Some(LATE),
+            Self::Loaded { .. } | Self::Catalog => None,
+        }
+    }
+
+    pub(crate) fn replacing(replaces: Option<i64>) -> Self {
+        match replaces {
+            None => Self::Catalog,
+            Some(LATE) => Self::Late,
+            Some(FIRST) => Self::Current(None),
+            Some(earlier) => Self::Current(Some(AddedId(earlier.cast_unsigned()))),
+        }
+    }
 }
 
 impl Cell {

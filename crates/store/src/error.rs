@@ -23,6 +23,12 @@ pub enum StoreError {
     StaleReceipt,
     #[error("over {waiting_mib} MiB of puts are waiting for the disk; try again shortly")]
     Busy { waiting_mib: usize },
+    #[error("{0}; try again, and see `cellcube cluster status`")]
+    Unavailable(String),
+    #[error(
+        "{0}, and the write may or may not have taken effect; a put can be sent again, and `cellcube log` shows a load"
+    )]
+    Undecided(String),
 
     // Attend to the store or the machine.
     #[error(
@@ -52,9 +58,21 @@ impl StoreError {
         }
     }
 
-    /// For a list of damage, where the remedy is given once.
+    pub(crate) fn missing_cell(added_id: crate::AddedId) -> Self {
+        Self::Damaged(format!("the cell with added_id {} is missing", added_id.0))
+    }
+
+    /// Whether it is of a set that is away, and so will pass.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Undecided(_))
+    }
+
+    /// For a list of faults, where the remedy is given once.
     pub fn cause(self) -> String {
-        if let Self::Damaged(cause) = self { cause } else { self.to_string() }
+        match self {
+            Self::Damaged(cause) | Self::Unavailable(cause) => cause,
+            other => other.to_string(),
+        }
     }
 }
 

@@ -43,7 +43,8 @@ impl Store {
 
     /// The latest cell of each of a row's columns, tombstones too.
     pub fn row(&self, row_key: RowKey, at: &Version) -> Result<Vec<Cell>> {
-        let columns = self.database_of(row_key).columns(row_key, MAX_ROW_COLUMNS + 1)?;
+        let columns =
+            self.databases.at_row(row_key, |own| own.columns(row_key, MAX_ROW_COLUMNS + 1))?;
         let (mut cells, mut bytes) = (Vec::new(), 0);
         for column in &columns {
             if columns.len() > MAX_ROW_COLUMNS || bytes > MAX_ROW_BYTES {
@@ -97,35 +98,41 @@ impl Store {
         own: &[AddedId],
     ) -> Result<Vec<Option<Loaded>>> {
         let mut commits = Commits { store: self, at, own, known: HashMap::new() };
-        let mut latest: Vec<Option<Loaded>> = vec![None; keys.len()];
-        let mut failure = None;
-        for (number, database) in self.databases.iter().enumerate() {
-            let all = keys.iter().copied().enumerate();
-            let mut here = all.filter(|&(_, key)| self.databases.map.database_of(key) == number);
-            database.look_up(column, &mut here, &mut |index, key| match commits.of(key) {
-                Ok(Some(commit)) if latest[index].is_none_or(|other| commit > other.commit) => {
-                    latest[index] =
-                        Some(Loaded { commit, added_id: key.added_id, digest: key.digest });
-                }
-                Ok(_) => {}
-                Err(error) => failure = Some(error),
-            })?;
-        }
-        failure.map_or(Ok(latest), Err)
+        self.databases.under_map(|map| {
+            let mut latest: Vec<Option<Loaded>> = vec![None; keys.len()];
+            let mut failure = None;
+            for (number, database) in self.databases.iter().enumerate() {
+                let all = keys.iter().copied().enumerate();
+                let mut here = all.filter(|&(_, key)| map.database_of(key) == number);
+                database.look_up(column, &mut here, &mut |index, key| match commits.of(key) {
+                    Ok(Some(commit)) if latest[index].is_none_or(|other| commit > other.commit) => {
+                        latest[index] =
+                            Some(Loaded { commit, added_id: key.added_id, digest: key.digest });
+                    }
+                    Ok(_) => {}
+                    Err(error) => failure = Some(error),
+                })?;
+            }
+            failure.map_or(Ok(latest), Err)
+        })
+    }
+
+    fn stored(&self, row_key: RowKey, added_id: AddedId) -> Result<Cell> {
+        self.databases.at_row(row_key, |own| own.cell(row_key, added_id))
     }
 
     /// The body of a cell that has been met before.
     pub fn body(&self, row_key: RowKey, added_id: AddedId) -> Result<Option<Vec<u8>>> {
-        Ok(self.database_of(row_key).cell(row_key, added_id)?.body)
+        Ok(self.stored(row_key, added_id)?.body)
     }
 
     /// The cell that was current until this one came.
     pub(crate) fn predecessor(&self, cell: &Cell, at: &Version) -> Result<Option<Cell>> {
         let Cell { row_key, ref_key, .. } = *cell;
         match cell.origin {
-            Origin::Current(earlier) => earlier
-                .map(|added_id| self.database_of(row_key).cell(row_key, added_id))
-                .transpose(),
+            Origin::Current(earlier) => {
+                earlier.map(|added_id| self.stored(row_key, added_id)).transpose()
+            }
             Origin::Loaded { .. } => {
                 let (column, ref_keys) = (&*cell.column, 0..=ref_key - 1);
                 self.first(&Versions { row_key, column, ref_keys, descending: true }, at)
@@ -140,21 +147,31 @@ impl Store {
 
     /// The keys that a reader at a version meets, with the `ref_key`s that it is shown.
     fn visible(&self, wanted: &Versions<'_>, limit: usize, at: &Version) -> Result<Vec<Key>> {
-        let (database, mut keys) = (self.database_of(wanted.row_key), Vec::new());
+        let (row_key, mut keys) = (wanted.row_key, Vec::new());
         if wanted.ref_keys.is_empty() {
             return Ok(keys);
         }
         if !is_reserved(wanted.column) {
-            let until = at.added_id(self.databases.map.database_of(wanted.row_key));
-            database.versions(wanted, &mut |key| {
-                keys.extend((key.added_id <= until).then_some(key));
-                if keys.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            })?;
-            return Ok(keys);
+            return self.databases.under_map(|map| {
+                let mut keys = Vec::new();
+                self.databases[map.database_of(row_key)].versions(wanted, &mut |key| {
+                    let until = at.added_id(map.log_of(row_key, key.added_id));
+                    keys.extend((key.added_id <= until).then_some(key));
+                    if keys.len() < limit {
+                        ControlFlow::Continue(())
+                    } else {
+                        ControlFlow::Break(())
+                    }
+                })?;
+                Ok(keys)
+            });
         }
-        let mut stored = Vec::new();
-        let row_keys = &mut [(0, wanted.row_key)].into_iter();
-        database.look_up(wanted.column, row_keys, &mut |_, key| stored.push(key))?;
+        let stored = self.databases.at_row(row_key, |database| {
+            let (mut stored, row_keys) = (Vec::new(), &mut [(0, row_key)].into_iter());
+            database
+                .look_up(wanted.column, row_keys, &mut |_, key| stored.push(key))
+                .map(|()| stored)
+        })?;
         let mut commits = Commits { store: self, at, own: &[], known: HashMap::new() };
         for key in stored {
             let commit = commits.of(key)?.filter(|commit| wanted.ref_keys.contains(&commit.0));
@@ -166,7 +183,7 @@ impl Store {
     }
 
     fn fetch(&self, wanted: &Versions<'_>, key: Key) -> Result<Cell> {
-        let cell = self.database_of(wanted.row_key).cell(wanted.row_key, key.added_id)?;
+        let cell = self.stored(wanted.row_key, key.added_id)?;
         let damaged =
             || StoreError::Damaged(format!("cell {} does not match its key", key.added_id.0));
         if cell.row_key != wanted.row_key || cell.column != wanted.column {

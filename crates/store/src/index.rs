@@ -9,12 +9,12 @@ use std::ops::{ControlFlow, Range};
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Durability, RecordVisitor, Records, Result, prefixed};
-use crate::cell::{Cell, Digest, Origin};
+use crate::backend::{Durability, RecordVisitor, Records, Result, Transaction, prefixed};
+use crate::cell::{Cell, Digest, Origin, random};
 use crate::error::StoreError;
 use crate::log::Filter;
 use crate::records::{self, ENTRY, INDEX, MISFIT};
-use crate::shard::Shard;
+use crate::shard::{Shard, ShardMap};
 use crate::store::Store;
 use crate::version::{Cursor, Version};
 
@@ -78,7 +78,13 @@ pub struct Index<'a> {
 struct State {
     cursor: Cursor,
     stage: Stage,
+    /// Random, and new each time that it fills.
+    #[serde(default)]
+    filling: u64,
 }
+
+/// How far each index has come in one database.
+pub(crate) struct Standings(BTreeMap<Vec<u8>, State>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Stage {
@@ -92,7 +98,7 @@ enum Stage {
 
 /// A record that comes or goes. A misfit is in every database, so that any look-up can warn.
 struct Change {
-    database: Option<usize>,
+    shard: Option<Shard>,
     key: Vec<u8>,
     body: Vec<u8>,
     comes: bool,
@@ -135,10 +141,46 @@ impl Store {
             cleared += transaction.clear(&prefixed(&id.key(kind, &[])), CLEARED_PER_STEP)?;
         }
         let clearing = records::encode(&State { stage: Stage::Clearing, ..State::default() });
-        let done = cleared < CLEARED_PER_STEP;
+        let done = cleared == 0;
         transaction.set(&id.key(INDEX, &[]), (!done).then_some(&clearing[..]))?;
         transaction.commit()?;
         Ok(done)
+    }
+}
+
+impl Standings {
+    pub fn of(records: &dyn Records) -> Result<Self> {
+        let mut all = BTreeMap::new();
+        records.range(&prefixed(&[INDEX]), false, &mut |key, body| {
+            all.extend(records::decode(body).map(|state| (key.to_vec(), state)));
+            ControlFlow::Continue(())
+        })?;
+        Ok(Self(all))
+    }
+
+    /// For a database that has been given another's entries while both went on changing. This and
+    /// `source` are of before the copy, and `later` is the source's after it. Taking a change in
+    /// again is harmless, so each cursor goes back to the source's; or to the start, if either index
+    /// has been cleared meanwhile.
+    pub fn inherit(&self, target: &mut dyn Transaction, source: &Self, later: &Self) -> Result<()> {
+        let Self(mut now) = Self::of(target.records())?;
+        source.0.keys().for_each(|key| _ = now.entry(key.clone()).or_default());
+        for (key, state) in now.iter().filter(|(_, state)| state.stage != Stage::Clearing) {
+            let is_unbroken = |before: &State, after: Option<&State>| {
+                after.is_some_and(|after| after.filling == before.filling && after.filling != 0)
+            };
+            let copied = source.0.get(key).filter(|own| is_unbroken(own, later.0.get(key)));
+            let next = match copied.filter(|_| is_unbroken(state, self.0.get(key))) {
+                Some(own) => {
+                    let stage =
+                        if own.stage == Stage::Ready { state.stage } else { Stage::Filling };
+                    State { cursor: state.cursor.earlier(&own.cursor), stage, ..*state }
+                }
+                None => State::default(),
+            };
+            target.set(key, Some(&records::encode(&next)))?;
+        }
+        Ok(())
     }
 }
 
@@ -181,21 +223,27 @@ impl Index<'_> {
         if from.stage == Stage::Ready && !page.is_worth_saving() {
             return Ok(true);
         }
-        let mut changes = Vec::new();
+        let (map, mut changes) = (self.store.databases.open_map()?, Vec::new());
         self.changes(&page.cells, until, &mut |change| changes.push(change))?;
         // In order of key, so that each page is met once; the sort keeps a key's changes in order.
         changes.sort_by(|a, b| a.key.cmp(&b.key));
         let stage = if page.ended { Stage::Ready } else { from.stage };
-        let next = records::encode(&State { cursor: page.next, stage });
+        let filling = if from.filling == 0 { random() } else { from.filling };
+        let next = records::encode(&State { cursor: page.next, stage, filling });
         let mut done = page.ended;
         for number in databases {
             let mut transaction = self.store.databases[number].begin(Durability::Staged)?;
-            if self.state(transaction.records())? != *from {
+            let is_moved = self.store.databases.map().epoch != map.epoch;
+            if is_moved || self.state(transaction.records())? != *from {
                 done = false;
                 continue;
             }
-            for change in changes.iter().filter(|change| change.is_for(number)) {
-                transaction.set(&change.key, change.comes.then_some(&change.body))?;
+            for change in changes.iter().filter(|change| change.is_for(&map, number)) {
+                transaction.set_in(
+                    change.shard,
+                    &change.key,
+                    change.comes.then_some(&change.body),
+                )?;
             }
             transaction.set(&self.indexer.id().key(INDEX, &[]), Some(&next))?;
             transaction.commit()?;
@@ -209,12 +257,15 @@ impl Index<'_> {
         search: &Search<'_>,
         visit: &mut RecordVisitor<'_>,
     ) -> Result<Option<Searched>> {
-        let (id, number) = (self.indexer.id(), self.database_of(search.shard_key));
+        let (id, shard) = (self.indexer.id(), Shard::of_bytes(search.shard_key));
         let keys = id.key(ENTRY, &search.keys.start)..id.key(ENTRY, &search.keys.end);
         let misfits = prefixed(&id.key(MISFIT, &[]));
         let mut may_write = true;
         loop {
-            let records = self.store.databases[number].records()?;
+            let records = self
+                .store
+                .databases
+                .under_map(|map| self.store.databases[map.owner(shard)].records())?;
             let (state, version) = (self.state(&*records)?, self.store.version()?);
             if state.stage != Stage::Ready {
                 return Ok(None);
@@ -269,7 +320,7 @@ impl Index<'_> {
             Digest::of(&[key, if key[0] == MISFIT { &[] } else { body }].concat()).0
         };
         for (number, database) in self.store.databases.iter().enumerate() {
-            let records = database.records()?;
+            let (records, map) = (database.records()?, self.store.databases.map());
             let (state, version) = (self.state(&*records)?, self.store.version()?);
             if state.stage == Stage::Clearing {
                 continue;
@@ -288,8 +339,8 @@ impl Index<'_> {
             drop(records);
             for (start, sign) in [(state.cursor, 1), (Cursor::default(), -1)] {
                 self.replay(start, &version, &mut |change| {
-                    let sign =
-                        i64::from(change.is_for(number)) * if change.comes { sign } else { -sign };
+                    let sign = i64::from(change.is_for(&map, number))
+                        * if change.comes { sign } else { -sign };
                     sum = sum.wrapping_add(hash(&change.key, &change.body).wrapping_mul(sign));
                 })?;
             }
@@ -333,29 +384,25 @@ impl Index<'_> {
             let earlier = self.store.predecessor(cell, at)?;
             let steps = earlier.iter().map(|cell| (cell, false)).chain([(cell, true)]);
             for (cell, comes) in steps.filter(|(cell, _)| cell.body.is_some()) {
-                let (database, key, body) = match self.indexer.entry(cell)? {
+                let (shard, key, body) = match self.indexer.entry(cell)? {
                     Entry::None => continue,
                     Entry::Misfit(why) => {
                         (None, id.key(MISFIT, cell.row_key.as_bytes()), why.into())
                     }
                     Entry::Some { key, shard_key_bytes, body } => {
-                        (Some(self.database_of(&key[..shard_key_bytes])), id.key(ENTRY, &key), body)
+                        (Some(Shard::of_bytes(&key[..shard_key_bytes])), id.key(ENTRY, &key), body)
                     }
                 };
-                take(Change { database, key, body, comes });
+                take(Change { shard, key, body, comes });
             }
         }
         Ok(())
     }
-
-    fn database_of(&self, shard_key: &[u8]) -> usize {
-        self.store.databases.map.owner(Shard::of_bytes(shard_key))
-    }
 }
 
 impl Change {
-    fn is_for(&self, database: usize) -> bool {
-        self.database.is_none_or(|own| own == database)
+    fn is_for(&self, map: &ShardMap, database: usize) -> bool {
+        self.shard.is_none_or(|shard| map.owner(shard) == database)
     }
 }
 

@@ -12,13 +12,16 @@ mod backup;
 mod batch;
 mod body;
 mod cell;
+mod cluster;
 mod commit;
+mod databases;
 mod error;
 mod get;
 mod index;
 mod log;
 mod put;
 mod records;
+mod secrets;
 mod shard;
 mod sharing;
 mod sqlite;
@@ -28,20 +31,24 @@ mod trigger;
 mod verify;
 mod version;
 
-pub use backend::{Hold, Span, prefixed};
+pub use backend::{Hold, Holding, Span, prefixed};
 pub use batch::{Batch, Settlement};
 pub use body::{Body, MAX_BODY_BYTES};
 pub use cell::{AddedId, BatchId, Cell, CellView, Digest, NewCell, Origin, RowKey, is_reserved};
+pub use cluster::{
+    Cluster, ClusterFile, ClusterStatus, Conflict, MemberStatus, Registered, SetStatus,
+};
 pub use commit::{Advance, Commit, Counts, TableChange};
 pub use error::StoreError;
 pub use get::Loaded;
 pub use index::{Entry, Index, IndexId, IndexStatus, Indexer, Search, Searched};
 pub use log::{Filter, LogEntry, Page};
 pub use put::{MAX_REF_KEY, Outcome, Put, PutReceipt, check_column};
+pub use secrets::{Secrets, variables};
 pub use shard::{SHARDS, Shard};
 pub use store::{Faults, Store};
 pub use trigger::{Failure, Next, Parked, Receipt, Trigger, TriggerStatus};
-pub use version::{Cursor, Position, Version};
+pub use version::{Cursor, Position, Version, relaxed};
 
 /// The newest storage format that this build reads, and the one that it writes.
 pub const FORMAT: u32 = 1;

@@ -107,7 +107,7 @@ impl Store {
             let mut rest = None;
             self.visit(
                 &span,
-                filter.shard,
+                filter.shard.map(Shard::alone),
                 |CellView { added_id, row_key, column, body, .. }| {
                     if page.is_full() {
                         rest = Some((number, added_id));
@@ -247,12 +247,14 @@ impl Store {
     }
 
     pub(crate) fn commit(&self, number: AddedId) -> Result<Commit> {
-        Commit::decode(&self.home().cell(RowKey::nil(), number)?)
+        Commit::decode(&self.home().catalog_cell(RowKey::nil(), number)?)
     }
 
-    /// A database put back from an older copy would otherwise show half of a load.
+    /// A database put back from an older copy would otherwise show half of a load. In a cluster,
+    /// home lists each load's spans, so only a load that has lost cells fails.
     fn check_reached(&self, version: &Version) -> Result<()> {
-        for (number, database) in self.databases.iter().enumerate().skip(1) {
+        let others = self.databases.iter().enumerate().skip(1);
+        for (number, database) in others.filter(|_| self.cluster().is_none()) {
             if database.position()?.added_id < version.added_id(number) {
                 return Err(StoreError::Damaged(format!(
                     "database {number} has lost cells that version {version} holds"
@@ -269,7 +271,7 @@ impl Filter {
         let (mut columns, shards) = match (self.shard, &self.columns) {
             (None, None) => (Vec::new(), Shards::All),
             (None, Some(_)) => (named.collect(), Shards::None),
-            (Some(shard), _) if store.databases.map.owner(shard) == database => {
+            (Some(shard), _) if store.databases.map().has_logged(database, shard) => {
                 (Vec::new(), Shards::One(shard))
             }
             (Some(_), _) => (Vec::new(), Shards::None),
@@ -298,7 +300,8 @@ impl Page {
             Some(&ahead) if ahead.added_id > end.added_id => ahead,
             _ => Position { added_id: after.version.added_id(number), ..*end },
         };
-        let positions = until.positions.iter().enumerate().map(start).collect();
+        let added = after.version.positions.iter().skip(until.positions.len()).copied();
+        let positions = until.positions.iter().enumerate().map(start).chain(added).collect();
         let next = Cursor { version: Version { positions, ..*until }, within: after.within };
         Self { cells: Vec::new(), next, ended: false, limit, bytes: 0, commits: 0 }
     }

@@ -1,15 +1,15 @@
 //! Puts. One thread writes them all, so that those which wait for the disk share its next sync.
 
+use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::backend::{
-    Appended, Databases, Durability, Key, KeyEntry, Result, Transaction, Versions,
-};
+use crate::backend::{Appended, Durability, Key, KeyEntry, Result, Standing, Transaction};
 use crate::body::{self, Body};
 use crate::cell::{AddedId, Digest, Origin, RowKey, is_reserved};
+use crate::databases::Databases;
 use crate::error::{StoreError, invalid};
 use crate::store::{Signal, Store};
 use crate::version::Version;
@@ -24,10 +24,10 @@ const WAITING_BYTES: usize = 256 << 20;
 /// A cell that an application writes.
 #[derive(Clone, Debug)]
 pub struct Put {
-    row_key: RowKey,
-    column: String,
-    ref_key: u64,
-    body: Option<Vec<u8>>,
+    pub(crate) row_key: RowKey,
+    pub(crate) column: String,
+    pub(crate) ref_key: u64,
+    pub(crate) body: Option<Vec<u8>>,
 }
 
 /// What became of a put.
@@ -41,11 +41,13 @@ pub enum Outcome {
     Repeated,
     /// Its three keys hold another body, which stays.
     Conflict,
+    /// Its set is away, and another keeps it until that is back. It is not visible yet.
+    Buffered,
 }
 
 #[derive(Clone, Debug)]
 pub struct PutReceipt {
-    /// For each put, with the added id of the cell that its keys hold.
+    /// For each put, with the added id of the cell that its keys hold; 0 for a buffered one.
     pub outcomes: Vec<(Outcome, AddedId)>,
     pub version: Version,
 }
@@ -63,38 +65,50 @@ impl Put {
     fn bytes(&self) -> usize {
         size_of::<Self>() + self.column.len() + self.body.as_ref().map_or(0, Vec::len)
     }
+}
 
-    fn write(&self, transaction: &mut dyn Transaction) -> Result<(Outcome, AddedId)> {
-        let Self { row_key, ref_key, .. } = *self;
-        let (column, body) = (&*self.column, self.body.as_deref());
-        let highest = |ref_keys| Versions { row_key, column, ref_keys, descending: true };
-        let origin = match transaction.first_version(&highest(0..=MAX_REF_KEY))? {
-            Some(current) if current.ref_key >= ref_key => {
-                if let Some(Key { added_id, .. }) =
-                    transaction.first_version(&highest(ref_key..=ref_key))?
-                {
-                    let stored = transaction.cell(row_key, added_id)?.body;
-                    let same = body::are_same(stored.as_deref(), body)?;
-                    return Ok((
-                        if same { Outcome::Repeated } else { Outcome::Conflict },
-                        added_id,
-                    ));
-                }
-                Origin::Late
-            }
-            earlier => Origin::Current(earlier.map(|key| key.added_id)),
-        };
-        let (added_id, digest) = (transaction.next().0.added_id, body.map(Digest::of));
-        let origin = Some(origin);
-        transaction.append(None, &[Appended { row_key, column, ref_key, origin, body, digest }])?;
-        transaction.index(&[KeyEntry {
-            row_key,
-            column,
-            key: Key { ref_key, added_id, digest },
-        }])?;
-        transaction.publish();
-        Ok((Outcome::Created, added_id))
+/// Appends those that are new, each as if the ones before it were there.
+pub(crate) fn write(
+    transaction: &mut dyn Transaction,
+    puts: &[&Put],
+) -> Result<Vec<(Outcome, AddedId)>> {
+    let keys = Vec::from_iter(puts.iter().map(|put| (put.row_key, &*put.column, put.ref_key)));
+    let (mut current, mut added) = (HashMap::new(), HashMap::new());
+    let (mut cells, mut entries, mut outcomes) = (Vec::new(), Vec::new(), Vec::new());
+    let first = transaction.next().0.added_id.0;
+    for ((put, &wanted), Standing { highest, same }) in
+        puts.iter().zip(&keys).zip(transaction.standing(&keys)?)
+    {
+        let ((row_key, column, ref_key), body) = (wanted, put.body.as_deref());
+        let digest = body.map(Digest::of);
+        let outcome = |is_same| if is_same { Outcome::Repeated } else { Outcome::Conflict };
+        if let Some(&(added_id, earlier)) = added.get(&wanted) {
+            outcomes.push((outcome(body::are_same(earlier, body)?), added_id));
+            continue;
+        }
+        if let Some(Key { added_id, digest: stored, .. }) = same {
+            let is_same = stored == digest
+                || body::are_same(transaction.cell(row_key, added_id)?.body.as_deref(), body)?;
+            outcomes.push((outcome(is_same), added_id));
+            continue;
+        }
+        let key = Key { ref_key, added_id: AddedId(first + cells.len() as u64), digest };
+        let highest = current.entry((row_key, column)).or_insert(highest);
+        let origin = Some(match *highest {
+            Some(own) if own.ref_key > ref_key => Origin::Late,
+            _ => Origin::Current(highest.replace(key).map(|own| own.added_id)),
+        });
+        added.insert(wanted, (key.added_id, body));
+        cells.push(Appended { row_key, column, ref_key, origin, body, digest });
+        entries.push(KeyEntry { row_key, column, key });
+        outcomes.push((Outcome::Created, key.added_id));
     }
+    if !cells.is_empty() {
+        transaction.append(None, &cells)?;
+        transaction.index(&entries)?;
+        transaction.publish();
+    }
+    Ok(outcomes)
 }
 
 /// Refuses a name that an application's column cannot have.
@@ -169,8 +183,7 @@ impl Writer {
         let (own, databases, signal) = (queue.clone(), databases.clone(), signal.clone());
         let thread = thread::spawn(move || {
             while let Some(jobs) = own.next_group() {
-                write_group(&databases, jobs);
-                signal.raise();
+                write_group(&databases, jobs, &signal);
             }
         });
         Self { queue, thread: Some(thread) }
@@ -200,35 +213,36 @@ impl Queue {
     }
 }
 
-/// One transaction for each database. A job fails if any database that it writes to does.
-fn write_group(databases: &Databases, jobs: Vec<Job>) {
-    let mut results: Vec<Result<Vec<_>>> =
-        jobs.iter().map(|job| Ok(vec![(Outcome::Conflict, AddedId(0)); job.puts.len()])).collect();
-    let mut shares = vec![Vec::new(); databases.len()];
-    for (number, job) in jobs.iter().enumerate() {
-        for (place, put) in job.puts.iter().enumerate() {
-            shares[databases.map.database_of(put.row_key)].push((number, place));
-        }
-    }
-    for (database, share) in databases.iter().zip(shares).filter(|(_, share)| !share.is_empty()) {
-        let written = database.begin(Durability::Durable).and_then(|mut transaction| {
-            for &(job, place) in &share {
-                match (jobs[job].puts[place].write(&mut *transaction), &mut results[job]) {
-                    (Ok(outcome), Ok(outcomes)) => outcomes[place] = outcome,
-                    (Ok(_), Err(_)) => {}
-                    (Err(error), _) => return Err(error),
-                }
-            }
-            transaction.commit()
-        });
-        if let Err(error) = written {
-            share.iter().for_each(|&(job, _)| results[job] = Err(error.clone()));
-        }
-    }
-    let version = databases.version();
-    for (job, result) in jobs.into_iter().zip(results) {
+/// A job fails if any database that it writes to does.
+fn write_group(databases: &Databases, jobs: Vec<Job>, signal: &Signal) {
+    let puts = Vec::from_iter(jobs.iter().flat_map(|job| &job.puts));
+    let (results, version) = match databases.cluster() {
+        Some(cluster) => (cluster.put(&puts), Ok(cluster.seen_version())),
+        None => (write_embedded(databases, &puts), databases.version()),
+    };
+    signal.raise();
+    let mut results = results.into_iter();
+    for job in jobs {
+        let own = Vec::from_iter(results.by_ref().take(job.puts.len()));
+        let outcomes = own.into_iter().collect::<Result<_>>();
         (job.reply)(
-            result.and_then(|outcomes| Ok(PutReceipt { outcomes, version: version.clone()? })),
+            outcomes.and_then(|outcomes| Ok(PutReceipt { outcomes, version: version.clone()? })),
         );
     }
+}
+
+/// One transaction for each database.
+fn write_embedded(databases: &Databases, puts: &[&Put]) -> Vec<Result<(Outcome, AddedId)>> {
+    let mut results = vec![Ok((Outcome::Conflict, AddedId(0))); puts.len()];
+    for (number, places) in databases.map().share_out(0..puts.len(), |&place| puts[place].row_key) {
+        let written = databases[number].begin(Durability::Durable).and_then(|mut transaction| {
+            let outcomes =
+                write(&mut *transaction, &Vec::from_iter(places.iter().map(|&own| puts[own])))?;
+            transaction.commit().map(|()| outcomes)
+        });
+        for (index, &place) in places.iter().enumerate() {
+            results[place] = written.as_ref().map(|own| own[index]).map_err(Clone::clone);
+        }
+    }
+    results
 }

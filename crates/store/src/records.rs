@@ -26,6 +26,8 @@ pub(crate) const RESENT: u8 = b'r';
 pub(crate) const NOTE: u8 = b'n';
 /// Then a name: the version up to which some job has done its work.
 const BOOKMARK: u8 = b'b';
+/// Those that cannot be made again from the log.
+pub(crate) const LASTING: [u8; 5] = [TRIGGER, PARKED, RESENT, NOTE, BOOKMARK];
 
 impl Store {
     /// `None` also if it is of writes that a restore has left behind.

@@ -12,7 +12,7 @@ use parking_lot::{FairMutex, Mutex};
 use crate::backend::{Durability, Result};
 use crate::batch::{Batch, Settlement};
 use crate::cell::{AddedId, BatchId, NewCell, RowKey};
-use crate::commit::{Commit, commits_up_to};
+use crate::commit::{COMMIT_COLUMN, Commit};
 use crate::put::MAX_REF_KEY;
 use crate::store::Store;
 
@@ -104,10 +104,10 @@ impl Store {
         let (start, mut home) = (Instant::now(), self.home().begin(Durability::Durable)?);
         let proposals = std::mem::take(&mut *self.sharing.waiting.lock());
         *batches = proposals.iter().map(|proposal| proposal.batch).collect();
-        let last = home
-            .first_version(&commits_up_to(MAX_REF_KEY))?
-            .map(|key| key.added_id)
-            .unwrap_or_default();
+        let commits = home.standing(&[(RowKey::nil(), COMMIT_COLUMN, MAX_REF_KEY)])?.pop();
+        let last = commits.and_then(|own| own.highest).map(|key| key.added_id).unwrap_or_default();
+        // A set may have been added since the loads were proposed.
+        let is_alone = self.databases.len() == 1;
         let unbroken =
             streak.filter(|streak| streak.last == last && streak.keys.len() < REMEMBERED_KEYS);
         let mut streak =
@@ -115,7 +115,10 @@ impl Store {
         let mut verdicts = Vec::new();
         for Proposal { batch, cells, commit, seen } in proposals {
             let keys: Vec<RowKey> = cells.iter().map(|cell| cell.row_key).collect();
-            if seen < streak.after || keys.iter().any(|key| streak.keys.get(key) > Some(&seen)) {
+            if !is_alone
+                || seen < streak.after
+                || keys.iter().any(|key| streak.keys.get(key) > Some(&seen))
+            {
                 verdicts.push(Ok(Err(cells)));
                 continue;
             }

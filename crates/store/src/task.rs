@@ -18,6 +18,10 @@ impl Store {
         self.home().hold(Held::Task(name))
     }
 
+    pub fn is_task_held(&self, name: &str) -> Result<bool> {
+        self.home().is_held(Held::Task(name))
+    }
+
     /// The cells that commits have put in home under this key, outside their batches, oldest first.
     pub fn catalog_cells(&self, row_key: RowKey, column: &str) -> Result<Vec<Cell>> {
         let wanted = Versions { row_key, column, ref_keys: 0..=MAX_REF_KEY, descending: false };
@@ -26,7 +30,7 @@ impl Store {
             ids.push(key.added_id);
             ControlFlow::Continue(())
         })?;
-        ids.into_iter().map(|id| self.home().cell(row_key, id)).collect()
+        ids.into_iter().map(|id| self.home().catalog_cell(row_key, id)).collect()
     }
 
     pub fn note<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {

@@ -129,9 +129,10 @@ impl Trigger<'_> {
             return Ok(Next::Deliver(vec![self.cell_of(parked)?], receipt(Sent::Again(parked.id))));
         }
         let limit = if state.singles > 0 { 1 } else { self.batch };
-        let page = self.store.read_log(&self.filter, &state.offset, &self.until, limit)?;
+        let offset = self.store.salvage(&state.offset, &self.until)?;
+        let page = self.store.read_log(&self.filter, &offset, &self.until, limit)?;
         let Some(first) = page.cells.first() else {
-            if page.is_worth_saving() {
+            if page.is_worth_saving() || self.is_of_old_epoch(&state.offset) {
                 self.change(Durability::Staged, |_, current| {
                     if current.offset == state.offset {
                         current.offset = page.next;
@@ -264,6 +265,7 @@ impl Trigger<'_> {
     pub fn status(&self) -> Result<TriggerStatus> {
         let records = self.store.home().records()?;
         let State { offset, last_error, .. } = self.state(&*records)?;
+        let offset = self.store.salvage(&offset, &self.until)?;
         let count = |kind| records::count(&*records, &prefixed(&self.prefix(kind)));
         let first = self.store.read_log(&self.filter, &offset, &self.until, 1)?.cells.pop();
         Ok(TriggerStatus {
@@ -273,6 +275,15 @@ impl Trigger<'_> {
             last_error,
             offset,
         })
+    }
+
+    fn is_of_old_epoch(&self, offset: &Cursor) -> bool {
+        offset
+            .version
+            .positions
+            .iter()
+            .zip(&self.until.positions)
+            .any(|(own, now)| own.epoch != now.epoch)
     }
 
     fn cell_of(&self, parked: &Parked) -> Result<Cell> {

@@ -1,6 +1,7 @@
 //! Looks for damage, and changes nothing.
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 
 use crate::backend::Result;
 use crate::cell::AddedId;
@@ -17,7 +18,15 @@ impl Store {
                     let mut spans = 0;
                     for &batch in &change.batches {
                         committed.insert(batch);
-                        spans += self.spans(batch)?.len();
+                        for span in self.spans(batch)? {
+                            spans += 1;
+                            // With no shards, no body is read, and a cluster still counts the cells.
+                            let counted =
+                                self.visit(&span, Some(0..0), |_| ControlFlow::Continue(()));
+                            counted.unwrap_or_else(|error| {
+                                report(format!("version {version}: {}", error.cause()))
+                            });
+                        }
                         let expected = entry.commit.batch_state(version.commit_number());
                         if self.home().batch_state(batch)? != Some(expected) {
                             report(format!(

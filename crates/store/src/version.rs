@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,26 @@ use crate::backend::{Amount, Pick, Result, Shards};
 use crate::cell::{AddedId, Cell, MAX_ADDED_ID, Origin, now};
 use crate::error::{StoreError, invalid};
 use crate::store::Store;
+
+/// How late a reader that only follows the log may hear of another worker's write.
+const LENIENCE: Duration = Duration::from_millis(100);
+
+thread_local! {
+    static IS_RELAXED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Within `work`, a version of a cluster may be the last that this process read, if that was a moment
+/// ago. It is for work that follows the log, or that has just read a version itself.
+pub fn relaxed<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_RELAXED.set(self.0);
+        }
+    }
+    let _restore = Restore(IS_RELAXED.replace(true));
+    work()
+}
 
 /// One state of the whole store. The default is the state before any write.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +57,26 @@ pub struct Cursor {
     pub(crate) within: Option<(usize, AddedId)>,
 }
 
+impl Position {
+    pub(crate) fn start(epoch: u64) -> Self {
+        Self { epoch, added_id: AddedId(0) }
+    }
+}
+
+impl Cursor {
+    /// The latest that neither has passed.
+    pub(crate) fn earlier(&self, other: &Self) -> Self {
+        let place = |own: &Self| (own.version.commit_number(), own.within);
+        let pairs = self.version.positions.iter().zip(&other.version.positions);
+        let positions =
+            pairs.map(|(a, b)| std::cmp::min_by_key(*a, *b, |own| own.added_id)).collect();
+        Self {
+            version: Version { positions, ..self.version },
+            within: place(self).min(place(other)).1,
+        }
+    }
+}
+
 impl Version {
     /// The version holds the commits of this number and below.
     pub fn commit_number(&self) -> AddedId {
@@ -53,7 +94,7 @@ impl Version {
 
     /// The same logs, before any write.
     pub fn emptied(&self) -> Self {
-        let start = |position: &Position| Position { added_id: AddedId(0), ..*position };
+        let start = |position: &Position| Position::start(position.epoch);
         Self { positions: self.positions.iter().map(start).collect(), ..*self }
     }
 
@@ -77,24 +118,66 @@ impl Store {
     /// Holds every write that was acknowledged before the call. Home is read first, so that the
     /// others have reached whatever its commits name.
     pub fn version(&self) -> Result<Version> {
+        if IS_RELAXED.get() { self.lenient_version() } else { self.databases.version() }
+    }
+
+    /// The same, even within [`relaxed`].
+    pub fn strict_version(&self) -> Result<Version> {
         self.databases.version()
+    }
+
+    /// Holds this process's own writes, and all but the very latest of others.
+    pub(crate) fn lenient_version(&self) -> Result<Version> {
+        let since = Instant::now().checked_sub(LENIENCE).max(*self.signal.written.lock());
+        self.databases.version_since(since).map_or_else(|| self.databases.version(), Ok)
+    }
+
+    /// Where an epoch of a log ends, if the log has had it.
+    fn end_of(&self, database: usize, epoch: u64, head: &Version) -> Result<Option<AddedId>> {
+        Ok(match head.positions.get(database) {
+            Some(head) if head.epoch == epoch => Some(head.added_id),
+            Some(_) => self.databases[database]
+                .epochs()?
+                .iter()
+                .find(|own| own.0 == epoch)
+                .map(|own| own.1),
+            None => None,
+        })
+    }
+
+    /// Takes a cursor back over any writes that a log has lost, whose ids others now have.
+    pub(crate) fn salvage(&self, cursor: &Cursor, head: &Version) -> Result<Cursor> {
+        let mut cursor = cursor.clone();
+        for (number, (own, now)) in
+            cursor.version.positions.iter_mut().zip(&head.positions).enumerate()
+        {
+            // The cursor may be of an epoch that began after the head was read.
+            if own.epoch != now.epoch {
+                let end = self.end_of(number, own.epoch, &self.databases.version()?)?;
+                own.added_id = own.added_id.min(end.unwrap_or_default());
+            }
+        }
+        Ok(cursor)
     }
 
     /// Refuses a version that this store does not hold, which would otherwise name other data.
     pub fn check(&self, version: &Version) -> Result<()> {
-        if *version == Version::default() {
-            return Ok(());
-        }
-        let mut known = version.map_epoch == self.databases.map.epoch
-            && version.positions.len() == self.databases.len();
-        for (database, named) in self.databases.iter().zip(&version.positions) {
-            let head = database.position()?;
-            let end = match named.epoch == head.epoch {
-                true => Some(head.added_id),
-                false => database.end_of_epoch(named.epoch)?,
-            };
-            known &= end.is_some_and(|end| named.added_id <= end);
-        }
+        let is_held_by = |head: &Version| {
+            let mut ends = version.positions.iter().enumerate();
+            ends.try_fold(
+                (1..=head.map_epoch).contains(&version.map_epoch),
+                |all, (number, named)| {
+                    Ok::<_, StoreError>(
+                        all && self.end_of(number, named.epoch, head)? >= Some(named.added_id),
+                    )
+                },
+            )
+        };
+        // A cluster may have had fewer sets.
+        let is_whole = self.cluster().is_some() || version.positions.len() == self.databases.len();
+        let known = *version == Version::default()
+            || self.databases.version_since(None).map_or(Ok(false), |head| is_held_by(&head))?
+            || (is_whole && is_held_by(&self.databases.version()?)?);
         known.then_some(()).ok_or_else(|| {
             invalid!(
                 "this store has no version {version}: it is of another store, or of writes that a \
@@ -151,8 +234,9 @@ impl Store {
         match cell.origin {
             Origin::Loaded { .. } => *version = self.commit(AddedId(cell.ref_key))?.version,
             _ => {
-                version.positions[self.databases.map.database_of(cell.row_key)].added_id =
-                    cell.added_id
+                self.databases.widen(version);
+                let log = self.databases.map().log_of(cell.row_key, cell.added_id);
+                version.positions[log].added_id = cell.added_id
             }
         }
         Ok(())

@@ -123,11 +123,12 @@ pub fn checkpoint_after_load(database: &Database, table: &str) {
 pub fn leave(database: &Database, due: Due) {
     let warn = || database.take_warnings().iter().for_each(|warning| note!("warning: {warning}"));
     warn();
-    database
-        .cube()
-        .checkpoint_due(due)
-        .err()
-        .into_iter()
+    let parts = database.internals().0.parts();
+    parts
+        .iter()
+        .map(|part| part.cube())
+        .chain([database.cube()])
+        .filter_map(|cube| cube.checkpoint_due(due).err())
         .for_each(|error| note!("warning: {error}"));
     warn();
 }

@@ -9,6 +9,7 @@ macro_rules! note {
 
 mod branch;
 mod cells;
+mod cluster;
 mod columns;
 mod cubes;
 mod demo;
@@ -33,6 +34,7 @@ use std::process::ExitCode;
 use crate::{Database, Error, Functions};
 use cellcube_cube::Due;
 use cellcube_query::Question;
+use cellcube_store::ClusterFile;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 use output::{At, Output, Reading, say};
@@ -47,11 +49,11 @@ const START: &str = "Examples:
 #[derive(Parser)]
 #[command(name = "cellcube", version, after_help = START)]
 struct Arguments {
-    /// The folder that holds the store
+    /// The folder that holds the store, or the file that lists a cluster's sets
     #[arg(
         long,
         global = true,
-        value_name = "DIR",
+        value_name = "DIR|CLUSTER.toml",
         default_value = "./cellcube-data",
         display_order = 100
     )]
@@ -144,6 +146,9 @@ enum Command {
     Feeds(tasks::Feeds),
     /// List the jobs, with their state, lag and last error; pause, resume or run one
     Jobs(tasks::Jobs),
+    /// See how a cluster stands, add a set, move shards, copy a store in, or start one to try
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
     /// Copy the store to a new folder, while it is in use
     Backup { folder: PathBuf },
     /// Make the store, which must not exist, from a backup
@@ -174,12 +179,19 @@ fn run(
     Arguments { store, memory, author, command }: Arguments,
     functions: &Functions,
 ) -> Result<(), Error> {
+    let command = match command {
+        Command::Cluster(cluster::Cluster::Local(local)) => return local.run(),
+        Command::Cluster(_) if !ClusterFile::is_named(&store) => {
+            return Err(cluster::no_cluster(&store));
+        }
+        other => other,
+    };
     let scratch;
     let budget = memory.budget();
     let is_dry_run = matches!(&command, Command::Apply(apply) if apply.dry_run)
         || matches!(&command, Command::Load(load) if load.dry_run);
     let database = match &command {
-        _ if is_dry_run && !store.exists() => {
+        _ if is_dry_run && !store.exists() && !ClusterFile::is_named(&store) => {
             scratch = tempfile::tempdir()?;
             Database::open_or_create(&scratch)?
         }
@@ -212,6 +224,10 @@ fn run(
         Some(author) => database.authored_by(&author),
         None => database,
     };
+    if !matches!(command, Command::Cluster(_)) {
+        let (engine, runtime) = database.internals();
+        engine.use_workers(runtime)?;
+    }
     let outcome = dispatch(command, &database, &store);
     memory::leave(&database, Due::Large);
     outcome
@@ -258,6 +274,7 @@ fn dispatch(command: Command, database: &Database, store: &Path) -> Result<(), E
         Command::Triggers(triggers) => triggers.run(database),
         Command::Feeds(feeds) => feeds.run(database),
         Command::Jobs(jobs) => jobs.run(database),
+        Command::Cluster(cluster) => cluster.run(database, store),
         Command::Backup { folder } => {
             let version = database.backup(&folder)?;
             say(&format!("{}: backed up; version {version}", folder.display()))

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use crate::{Database, Error};
 use cellcube_cube::memory::{format_bytes, parse_bytes};
-use cellcube_cube::{Due, GARBAGE_FACTOR, TokenHash};
-use cellcube_gateway::{Limits, Server, Settings, new_token};
+use cellcube_cube::{Due, GARBAGE_FACTOR, Tier, TokenHash};
+use cellcube_gateway::{Limits, Peering, Server, Settings, new_token};
 use cellcube_query::{MAX_NESTING, MAX_SQL_BYTES, SqlLimits, parse_duration};
 use clap::{Args, value_parser};
 use serde_json::json;
@@ -48,7 +48,23 @@ pub struct Serve {
     #[arg(long, value_name = "TIME", default_value = "300s", value_parser = parse_duration)]
     checkpoint_every: Duration,
     #[command(flatten)]
+    worker: Worker,
+    #[command(flatten)]
     most: Most,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "In a cluster")]
+struct Worker {
+    /// For the other workers [default: any port at the address of --listen]
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    peer_listen: Option<SocketAddr>,
+    /// Where they reach it, if that is not where it listens
+    #[arg(long, value_name = "HOST:PORT", requires = "peer_listen", value_parser = host_and_port)]
+    peer_address: Option<String>,
+    /// Hot workers hold recent slices in RAM, and cold ones the rest in files [default: hot]
+    #[arg(long, value_parser = ["hot", "cold"], ignore_case = true)]
+    tier: Option<String>,
 }
 
 #[derive(Args)]
@@ -82,7 +98,11 @@ struct Most {
 
 impl Serve {
     fn settings(self, owner: Option<(TokenHash, String)>) -> Settings {
-        let Self { listen, pg_listen, request_log, most, .. } = self;
+        let Self { listen, pg_listen, request_log, most, worker, .. } = self;
+        let tier = worker
+            .tier
+            .map(|own| if own.eq_ignore_ascii_case("cold") { Tier::Cold } else { Tier::Hot });
+        let peering = Peering { listen: worker.peer_listen, address: worker.peer_address, tier };
         let listen = SocketAddr::new(listen.ip(), if self.private { 0 } else { listen.port() });
         let limits = Limits {
             body_bytes: most.max_body,
@@ -95,7 +115,7 @@ impl Serve {
             cache_bytes: self.answer_cache,
         };
         let (tls, checkpoint_every) = (self.tls_cert.zip(self.tls_key), self.checkpoint_every);
-        Settings { listen, pg_listen, tls, request_log, limits, checkpoint_every, owner }
+        Settings { listen, pg_listen, tls, request_log, limits, peering, checkpoint_every, owner }
     }
 
     pub fn run(self, database: &Database) -> Result<(), Error> {
@@ -157,6 +177,16 @@ async fn any([one, other]: &mut [Signal; 2]) {
 fn address(typed: &str) -> Result<SocketAddr, &'static str> {
     let local = || typed.starts_with("localhost:").then(|| typed.to_socket_addrs().ok()?.min())?;
     typed.parse().ok().or_else(local).ok_or("write an address and a port, such as 127.0.0.1:7070")
+}
+
+fn host_and_port(typed: &str) -> Result<String, &'static str> {
+    let is_host = |host: &str| {
+        !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c))
+    };
+    let fits = typed
+        .rsplit_once(':')
+        .is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok());
+    fits.then(|| typed.to_owned()).ok_or("write a host and a port, such as worker1:7071")
 }
 
 fn share(typed: &str) -> Result<f64, &'static str> {

@@ -12,6 +12,7 @@ use cellcube_query::{Engine, Options, Question};
 use futures::TryStreamExt;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
+use crate::client::Server;
 use crate::workspace::Workspace;
 
 pub struct Session {
@@ -19,6 +20,7 @@ pub struct Session {
     pub database: Database,
     plain: Arc<Engine>,
     use_plain: bool,
+    _workers: Vec<Server>,
 }
 
 impl Session {
@@ -26,15 +28,45 @@ impl Session {
         let space = Workspace::new();
         cellcube_store::Store::open_or_create(&space.path("store"), databases).unwrap();
         let database = Database::open(space.path("store")).unwrap();
+        Self::of(space, database, Vec::new())
+    }
+
+    fn of(space: Workspace, database: Database, _workers: Vec<Server>) -> Self {
+        let (engine, runtime) = database.internals();
         let plain = Arc::new(Engine::plain(database.cube().clone()));
-        Self { space, database, plain, use_plain: false }
+        [engine, &plain].iter().for_each(|engine| engine.use_workers(runtime).unwrap());
+        Self { space, database, plain, use_plain: false, _workers }
+    }
+
+    /// Two sets and three workers, over which even the smallest table is spread.
+    pub fn of_cluster() -> Self {
+        let (space, members) = (Workspace::new(), std::env::var("CELLCUBE_TEST_MYSQL").unwrap());
+        let set = |name| {
+            let ending = format!("_{}", uuid::Uuid::new_v4().simple());
+            let urls = Vec::from_iter(members.split(',').map(|url| format!("{url}{ending}")));
+            let mut server = mysql::Conn::new(members.split(',').next().unwrap()).unwrap();
+            mysql::prelude::Queryable::query_drop(
+                &mut server,
+                format!("CREATE DATABASE cellcube{ending}"),
+            )
+            .unwrap();
+            format!("sets.{name}.members = {urls:?}\n")
+        };
+        let file = space
+            .file("cluster.toml", format!("small_table_rows = 0\n{}{}", set("a"), set("b")))
+            .path("cluster.toml");
+        let database = Database::open(&file).unwrap();
+        let serve = |_| {
+            let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_cellcube"));
+            Server::of(command.args(["serve", "--listen", "127.0.0.1:0", "--store"]).arg(&file))
+        };
+        let workers = (0..3).map(serve).collect();
+        Self::of(space, database, workers)
     }
 
     /// The same store, with nothing in memory.
     pub fn reopened(&self) -> Self {
-        let database = Database::open(self.space.path("store")).unwrap();
-        let plain = Arc::new(Engine::plain(database.cube().clone()));
-        Self { space: Workspace::new(), database, plain, use_plain: false }
+        Self::of(Workspace::new(), Database::open(self.space.path("store")).unwrap(), Vec::new())
     }
 
     pub fn rows(&self, sql: &str, plain: bool) -> Result<Vec<Vec<String>>, Error> {
@@ -106,10 +138,9 @@ impl DB for Session {
     }
 }
 
-fn check(script: &str) {
+fn check(script: &str, session: fn() -> Session) {
     for use_plain in [false, true] {
-        let mut runner =
-            Runner::new(|| async move { Ok(Session { use_plain, ..Session::new(1) }) });
+        let mut runner = Runner::new(|| async move { Ok(Session { use_plain, ..session() }) });
         let path = format!("{}/tests/product/sql/{script}.slt", env!("CARGO_MANIFEST_DIR"));
         let failures =
             sqllogictest::parse_file(path).unwrap().into_iter().filter_map(|r| runner.run(r).err());
@@ -119,12 +150,21 @@ fn check(script: &str) {
 }
 
 macro_rules! scripts {
-    ($($name:ident),*) => {$(
-        #[test]
-        fn $name() {
-            check(stringify!($name));
-        }
-    )*};
+    ($($name:ident),*) => {
+        $(
+            #[test]
+            fn $name() {
+                check(stringify!($name), || Session::new(1));
+            }
+        )*
+        mod on_a_cluster {$(
+            #[test]
+            #[ignore = "it needs MySQL"]
+            fn $name() {
+                super::check(stringify!($name), super::Session::of_cluster);
+            }
+        )*}
+    };
 }
 scripts!(
     aggregates,

@@ -42,7 +42,8 @@ pub struct Fault {
 
 impl Home {
     fn checkpoints(&self) -> PathBuf {
-        self.store.folder().join(FOLDER)
+        let name = self.part.as_ref().map_or(FOLDER.to_owned(), |part| format!("{FOLDER}-{part}"));
+        self.store.folder().join(name)
     }
 
     fn folder_of(&self, table: Uuid) -> PathBuf {

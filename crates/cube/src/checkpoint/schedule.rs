@@ -103,6 +103,7 @@ impl Cube {
     /// Writes those of these tables, reading them if need be. Unknown names are passed over.
     pub fn checkpoint(&self, names: &BTreeSet<String>, in_a_hurry: bool) -> Result<Vec<Written>> {
         let _lock = self.lock_checkpoints()?;
+        self.store().strict_version()?;
         let written =
             names.iter().filter_map(|name| self.checkpoint_table(name, in_a_hurry).transpose());
         // A failure of one table does not stop the others.
@@ -119,6 +120,11 @@ impl Cube {
 
     /// Read under the lock, the table is never older than the checkpoint that it replaces.
     fn checkpoint_table(&self, name: &str, in_a_hurry: bool) -> Result<Option<Written>> {
+        let latest = self.outline()?;
+        if latest.tables.get(name).is_some_and(|info| !self.keeps(info, &latest.model)) {
+            self.with_follower(name, |follower| follower.unsaved = None);
+            return Ok(None);
+        }
         let Some(table) = self.current(name)?.loaded.remove(name) else { return Ok(None) };
         let old = self.home.manifest(&table.info.schema);
         let changed = old.as_ref().map(|old| self.changed_since(old, &table)).transpose()?;
@@ -165,6 +171,11 @@ impl Cube {
             }
         }
         Ok(())
+    }
+
+    /// For a part that is no longer held.
+    pub fn remove_checkpoints(&self) {
+        let _ = fs::remove_dir_all(self.home.checkpoints());
     }
 
     /// Gives back the disk that the checkpoints of dropped tables take, if there are any at all.

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{Array, AsArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
@@ -20,6 +21,9 @@ use crate::table::{LiveSegment, Segments, Table};
 
 /// Trying a condition on a value costs less than on a row, whose value must first be fetched.
 const VALUES_PER_ROW: usize = 8;
+
+/// The live rows of all the segments that this process has looked at, rollups' included.
+pub static SCANNED_ROWS: AtomicU64 = AtomicU64::new(0);
 
 /// The slices of a table that may hold wanted rows, and the conditions yet to be tried on them.
 pub struct Scan {
@@ -120,6 +124,8 @@ impl Scan {
         &self,
         indexes: Range<usize>,
     ) -> impl Iterator<Item = Result<Selection>> {
+        let rows: usize = indexes.clone().map(|index| self.segment(index).live_rows).sum();
+        SCANNED_ROWS.fetch_add(rows as u64, Ordering::Relaxed);
         let start = |index| Finding {
             part: self.segment(index),
             open: self.open_conditions(index),

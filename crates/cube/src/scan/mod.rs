@@ -24,7 +24,7 @@ use arrow::array::ArrayRef;
 pub use collector::Aggregated;
 pub(crate) use collector::{Collector, Partial};
 pub use facets::{Facet, facets};
-pub use filter::{Scan, truths};
+pub use filter::{SCANNED_ROWS, Scan, truths};
 pub(crate) use grouping::{Grouped, Groups, group_segment};
 pub(crate) use measure::passing;
 pub use measure::{Accumulated, Accumulator, Aggregate, VectorMeasure};

@@ -10,6 +10,7 @@ use rmp::encode::{self, ByteBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::catalog::{Shape, Shapes};
 use crate::field::Typed;
 use crate::model::Declared;
 
@@ -32,6 +33,11 @@ impl Declared {
     pub(crate) fn filter(&self) -> Filter {
         let columns = self.sources.iter().map(|source| source.column.clone()).collect();
         Filter { columns: Some(columns), tables: Some(Vec::new()), shard: None }
+    }
+
+    pub(super) fn shapes(&self) -> Shapes {
+        let lengths = (1..).zip(self.fields()).filter_map(|(id, field)| Some((id, field.length?)));
+        lengths.map(|(id, length)| (id, Shape { length, labels: None })).collect()
     }
 
     /// Which source a cell of [`Self::filter`] is of; `None` if it was never current.

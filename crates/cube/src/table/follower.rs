@@ -15,7 +15,7 @@ use super::reader::{Event, Reader, Reading, Stretch};
 use super::segment::{SEGMENT_ROWS, Segment};
 use super::{Compaction, Placement, Stored, Table, next_stamp};
 use crate::Result;
-use crate::catalog::{Shape, Shapes, SliceKey, TableInfo};
+use crate::catalog::{SliceKey, TableInfo};
 use crate::checkpoint::{Checked, Manifest, SavedSlice, Unsaved};
 use crate::codec::ROW_COLUMN;
 use crate::home::Home;
@@ -49,6 +49,7 @@ pub(crate) struct Follower {
     /// Of the log, in all.
     read_bytes: usize,
     pub unsaved: Option<Unsaved>,
+    pub used: Instant,
 }
 
 /// Some of the log that one thread reads, and the slices that it changes.
@@ -68,6 +69,7 @@ impl Follower {
                 schema: schema.clone(),
                 wanted,
                 only: None,
+                shards: home.shards(),
                 placement: Arc::new(placement),
             },
             parts: Parts::default(),
@@ -80,6 +82,7 @@ impl Follower {
             tidy_at: None,
             read_bytes: 0,
             unsaved: None,
+            used: Instant::now(),
         }
     }
 
@@ -95,6 +98,28 @@ impl Follower {
     pub fn only(mut self, slices: BTreeSet<SliceKey>) -> Self {
         self.reading.only = Some(slices);
         self
+    }
+
+    /// From now on it keeps these slices alone. One that it has passed over is read when it is needed.
+    pub fn narrow(&mut self, slices: BTreeSet<SliceKey>) {
+        let before = self.reading.only.replace(slices.clone());
+        if before.as_ref() == Some(&slices) {
+            return;
+        }
+        for slice in
+            Vec::from_iter(self.parts.slices().filter(|own| !slices.contains(*own)).cloned())
+        {
+            self.keys.forget(&slice, &self.parts);
+            self.parts.forget(&slice);
+        }
+        let existing = self.published.iter().flat_map(|table| table.info.slices.keys());
+        let passed = existing.filter(|own| {
+            slices.contains(*own) && before.as_ref().is_some_and(|all| !all.contains(*own))
+        });
+        self.parts
+            .stored
+            .extend(passed.map(|own| (own.clone(), (Arc::default(), Stored::new(None)))));
+        self.republish();
     }
 
     /// One that stands at `version`, with every slice closed.
@@ -139,6 +164,7 @@ impl Follower {
         changes: &[TableChange],
         version: &Version,
     ) -> Result<Arc<Table>> {
+        self.used = Instant::now();
         match &info.declared {
             Some(declared) => self.follow_cells(info, declared, version),
             None => self.advance(info, changes, version),
@@ -154,12 +180,13 @@ impl Follower {
         let mut info = self.published.as_ref().map_or(info, |table| &table.info).clone();
         let (home, filter, mut changed) = (self.home.clone(), declared.filter(), false);
         loop {
-            let page = home.store.read_log(&filter, &self.cursor, until, SEGMENT_ROWS)?;
+            let mut page = home.store.read_log(&filter, &self.cursor, until, SEGMENT_ROWS)?;
             self.cursor = page.next;
-            let Some(last) = page.cells.last() else { break };
+            let Some(updated) = page.cells.last().map(|last| last.created_at) else { break };
+            page.cells.retain(|cell| self.reading.has(cell.row_key));
             // A cell may move its row out of any slice.
             self.prepare(&Vec::from_iter(self.parts.stored.keys().cloned()))?;
-            (info.updated, changed) = (info.updated.max(last.created_at), true);
+            (info.updated, changed) = (info.updated.max(updated), true);
             let bytes = page
                 .cells
                 .iter()
@@ -182,10 +209,7 @@ impl Follower {
         if let Some(table) = self.published.as_ref().filter(|_| !changed) {
             return Ok(table.clone());
         }
-        let lengths =
-            (1..).zip(declared.fields()).filter_map(|(id, field)| Some((id, field.length?)));
-        let shapes: Shapes =
-            lengths.map(|(id, length)| (id, Shape { length, labels: None })).collect();
+        let shapes = declared.shapes();
         info.slices =
             Arc::new(self.parts.slices().map(|slice| (slice.clone(), shapes.clone())).collect());
         info.rows = self.keys.rows.len() as u64;
@@ -287,6 +311,8 @@ impl Follower {
             references: Default::default(),
             origin: None,
             summaries: Default::default(),
+            only: self.reading.only.clone(),
+            spread: None,
         };
         self.tidy_at = None;
         self.published.insert(Arc::new(table)).clone()

@@ -71,7 +71,7 @@ impl Cube {
         }
         let mut keys = Vec::new();
         for span in &spans {
-            store.read(span, |cell| {
+            store.read_shards(span, self.home.shards(), |cell| {
                 keys.push(cell.row_key);
                 Ok::<_, CubeError>(())
             })?;
@@ -103,11 +103,13 @@ impl Table {
     ) -> Result<(Arc<Self>, Arc<Self>)> {
         let (schema, wanted) =
             (info.schema.clone(), info.schema.kinds().into_iter().map(Some).collect());
-        let reading = Reading { schema, wanted, only: None, placement: self.placement.clone() };
+        let (only, shards) = (self.only.clone(), self.home.shards());
+        let reading = Reading { schema, wanted, only, shards, placement: self.placement.clone() };
         let mut reader = Reader::new(&reading);
         edits
             .cells
             .iter()
+            .filter(|(key, ..)| reading.has(*key))
             .try_for_each(|(key, column, body)| reader.take(*key, column, body.as_deref()))?;
         let Stretch { segments, events } = reader.read(&self.home.store, &edits.spans)?;
         let (mut places, mut kept) = (HashMap::new(), HashMap::new());
@@ -183,9 +185,12 @@ impl Table {
                 references: Default::default(),
                 origin: Some(self.origin.as_ref().unwrap_or(self).clone()),
                 summaries: Default::default(),
+                only: self.only.clone(),
+                spread: None,
             }
         };
         let mut slices = self.slices.clone();
+        slices.retain(|key, _| !parts.contains_key(key));
         slices.extend(parts.into_iter().filter_map(held));
         let touched =
             Self { lineage: next_stamp(), ..table(touched.into_iter().filter_map(held).collect()) };

@@ -17,6 +17,7 @@ mod parts;
 mod placement;
 mod reader;
 mod reference;
+mod rewind;
 mod segment;
 mod serials;
 mod slice;
@@ -53,6 +54,7 @@ use crate::catalog::{SliceKey, TableInfo};
 use crate::home::Home;
 use crate::rollup::Summaries;
 use crate::scan::Expr;
+use crate::spread::Spread;
 
 #[derive(Debug)]
 pub struct Table {
@@ -73,6 +75,10 @@ pub struct Table {
     pub(crate) origin: Option<Arc<Table>>,
     /// For a fork, what each rollup has made of it.
     pub(crate) summaries: Summaries,
+    /// With this, it lacks the rows of all other slices.
+    only: Option<BTreeSet<SliceKey>>,
+    /// For a stand-in.
+    spread: Option<Spread>,
 }
 
 impl Table {
@@ -89,23 +95,55 @@ impl Table {
             references: Mutex::default(),
             origin: None,
             summaries: Summaries::default(),
+            only: None,
+            spread: None,
         }
+    }
+
+    pub(crate) fn stand_in(home: &Arc<Home>, info: TableInfo, spread: Spread) -> Arc<Self> {
+        let closed = || Slice { heat: Arc::default(), rows: Rows::Stored(Stored::new(None)) };
+        let slices = info.slices.keys().map(|key| (key.clone(), closed())).collect();
+        Arc::new(Self { slices, spread: Some(spread), ..Self::empty(home, info) })
+    }
+
+    /// `Some` if its rows are with a cluster's workers.
+    pub fn spread(&self) -> Option<&Spread> {
+        self.spread.as_ref()
+    }
+
+    /// A stand-in for the same rows, of which more is now known.
+    pub fn restated(&self, info: TableInfo) -> Arc<Self> {
+        Self::stand_in(&self.home, info, self.spread.clone().expect("it is a stand-in"))
+    }
+
+    pub fn covers(&self, slices: &BTreeSet<SliceKey>) -> bool {
+        self.only.as_ref().is_none_or(|only| only.is_superset(slices))
+    }
+
+    /// Of the slices that are open.
+    pub fn held_rows(&self) -> u64 {
+        self.open_segments().map(|part| part.live_rows as u64).sum()
     }
 
     /// The same with only the slices that meet these conditions on the slicers. No rollup may be
     /// shown it, since it would take the others to be gone.
     pub fn within(&self, conditions: &[Expr]) -> Result<Self> {
-        let kept = BTreeSet::from_iter(self.slices_meeting(&self.info.schema, conditions)?);
+        Ok(self
+            .with_slices(&BTreeSet::from_iter(self.slices_meeting(&self.info.schema, conditions)?)))
+    }
+
+    pub fn with_slices(&self, kept: &BTreeSet<&SliceKey>) -> Self {
         let (mut info, mut slices) = (self.info.clone(), self.slices.clone());
         Arc::make_mut(&mut info.slices).retain(|key, _| kept.contains(key));
         slices.retain(|key, _| kept.contains(key));
-        Ok(Self {
+        Self {
             slices,
+            spread: self.spread.clone(),
             version: self.version.clone(),
             placement: self.placement.clone(),
             origin: self.origin.clone(),
             ..Self::empty(&self.home, info)
-        })
+        }
     }
 
     pub fn memory(&self) -> &Arc<Memory> {

@@ -136,6 +136,13 @@ impl Parts {
         self.stored.insert(slice.clone(), (heat, Stored::new(saved)));
     }
 
+    pub fn forget(&mut self, slice: &SliceKey) {
+        if self.held.contains_key(slice) {
+            self.store(slice);
+        }
+        self.stored.remove(slice);
+    }
+
     pub fn kill(&mut self, id: SegmentId, row: u32) {
         self.segments.get_mut(&id).expect("a live row's segment is kept").kill(row as usize);
     }

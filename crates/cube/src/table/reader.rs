@@ -3,10 +3,11 @@
 //! Reading needs nothing of the table's state, so stretches are read side by side.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{NullArray, UInt32Array};
-use cellcube_store::{RowKey, Span, Store};
+use cellcube_store::{RowKey, Shard, Span, Store};
 use roaring::RoaringBitmap;
 
 use super::Placement;
@@ -47,6 +48,8 @@ pub(super) struct Reading {
     pub wanted: Vec<Option<ColumnType>>,
     /// With `None`, all slices.
     pub only: Option<BTreeSet<SliceKey>>,
+    /// With `None`, all shards.
+    pub shards: Option<Range<u16>>,
     pub placement: Arc<Placement>,
 }
 
@@ -60,6 +63,10 @@ pub(super) struct Reader<'a> {
 }
 
 impl Reading {
+    pub fn has(&self, row_key: RowKey) -> bool {
+        self.shards.as_ref().is_none_or(|shards| shards.contains(&Shard::of(row_key).0))
+    }
+
     pub fn wants(&self, slice: &[u8]) -> bool {
         self.only.as_ref().is_none_or(|only| only.contains(serde_bytes::Bytes::new(slice)))
     }
@@ -73,7 +80,9 @@ impl<'a> Reader<'a> {
 
     pub fn read(mut self, store: &Store, spans: &[Span]) -> Result<Stretch> {
         for span in spans {
-            store.read(span, |cell| self.take(cell.row_key, cell.column, cell.body))?;
+            store.read_shards(span, self.reading.shards.clone(), |cell| {
+                self.take(cell.row_key, cell.column, cell.body)
+            })?;
         }
         self.finish()
     }

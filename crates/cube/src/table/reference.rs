@@ -15,7 +15,7 @@ use crate::checkpoint::Checked;
 use crate::scan::take_column;
 
 /// How rows are found. The columns cover the table's key.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Matching {
     pub equal: Vec<usize>,
     /// A column of dates, in which the latest on or before the wanted one is taken.

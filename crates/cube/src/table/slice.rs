@@ -128,6 +128,12 @@ impl Table {
 
     /// The rows of some of its slices. Those that no sound checkpoint has are read from the log.
     pub(crate) fn open(&self, keys: &[&SliceKey], wanted: Checked) -> Result<Vec<Open>> {
+        if self.spread.is_some() {
+            let name = &self.info.schema.name;
+            return Err(CubeError::Invalid(format!(
+                "`{name}` is spread over the workers, and cannot be read so"
+            )));
+        }
         let from_checkpoint = |key: &&SliceKey| match &self.slices[*key].rows {
             Rows::Held(open) => Ok(Some(open.clone())),
             Rows::Stored(stored) => self.open_saved(stored, wanted),
@@ -186,8 +192,9 @@ impl Table {
         let rebuilt = follower.only(keys).reach(&info, &changes, &self.version)?;
         for (key, open) in lacking {
             let lost = || CubeError::damaged("a slice", "the log has none of its rows");
-            let Open { parts, .. } =
-                rebuilt.slices.get(key).and_then(Slice::ready).ok_or_else(lost)?;
+            let parts = rebuilt.slices.get(key).and_then(Slice::ready).map(|open| open.parts);
+            // All of a slice's rows may be in other parts.
+            let parts = parts.or_else(|| home.part.as_ref().map(|_| [].into())).ok_or_else(lost)?;
             if let Rows::Stored(stored) = &self.slices[key].rows {
                 *open = Some(stored.set(parts.iter().cloned(), Checked::All));
             }

@@ -25,7 +25,9 @@ impl Cube {
         columns: &[ArrayRef],
     ) -> Result<Vec<Option<Value>>> {
         let version = self.store().version()?;
-        let row = |(key, _)| Ok(self.cell(key, ROW_COLUMN, None, &version)?.and_then(|c| c.body));
+        let row = |(key, _)| {
+            Ok(self.getter(false).cell(key, ROW_COLUMN, None, &version)?.and_then(|c| c.body))
+        };
         keys(schema, columns).into_iter().map(row).collect()
     }
 }

@@ -7,6 +7,7 @@ use cellcube_store::NewCell;
 use super::TableWriter;
 use crate::catalog::TableInfo;
 use crate::snapshot::Snapshot;
+use crate::spread::{Proposed, Spread};
 use crate::table::{Edits, Table};
 use crate::{CubeError, Result};
 
@@ -44,7 +45,22 @@ impl TableWriter<'_> {
             only_add: counts.changed + counts.unchanged == 0,
             spans: Vec::new(),
         };
-        let ((forked, touched), mut after) = (table.fork(&info, edits)?, before.clone());
+        let (forked, touched) = match table.spread() {
+            Some(spread) => {
+                let Edits { slices, cells, only_add, .. } = edits;
+                let cells =
+                    cells.into_iter().map(|(key, _, body)| (key, body.map(Into::into))).collect();
+                let proposed = Some(Arc::new(Proposed { slices, cells, only_add }));
+                let stand_in = |is_touched| {
+                    let spread =
+                        Spread { proposed: proposed.clone(), is_touched, ..spread.clone() };
+                    Table::stand_in(table.home(), info.clone(), spread)
+                };
+                (stand_in(false), stand_in(true))
+            }
+            None => table.fork(&info, edits)?,
+        };
+        let mut after = before.clone();
         after.loaded.insert(load.schema.name, forked);
         Ok(Proposal { after: Snapshot { past: true, ..after }, touched })
     }

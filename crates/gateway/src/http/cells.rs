@@ -52,6 +52,7 @@ async fn put_one(
     let status = match outcome {
         Outcome::Created => StatusCode::CREATED,
         Outcome::Repeated => StatusCode::OK,
+        Outcome::Buffered => StatusCode::ACCEPTED,
         _ => return Err(Problem::new(StatusCode::CONFLICT, conflict(row_key, &column, ref_key))),
     };
     let version = receipt.version.to_string();
@@ -79,7 +80,11 @@ pub(super) async fn put_many(State(app): State<App>, parameters: Parameters, bod
         );
         return Err(Problem::new(StatusCode::CONFLICT, detail).with(answer));
     }
-    let status = if count(Outcome::Created) > 0 { StatusCode::CREATED } else { StatusCode::OK };
+    let status = match (count(Outcome::Buffered), count(Outcome::Created)) {
+        (1.., _) => StatusCode::ACCEPTED,
+        (_, 1..) => StatusCode::CREATED,
+        _ => StatusCode::OK,
+    };
     Ok(with_version(reply(status, &answer), &version))
 }
 
@@ -95,11 +100,12 @@ pub(super) async fn get(
     Segments(keys): Segments<Vec<String>>,
     mut parameters: Parameters,
 ) -> Reply {
-    let at = parameters.one("at")?;
+    let (at, is_stale) = (parameters.one("at")?, parameters.flag("stale")?);
     parameters.finish()?;
     let (row_key, ref_key) =
         (parse_row_key(&keys[0])?, keys.get(2).map(|text| parse_ref_key(text)).transpose()?);
     app.run(move |cube| {
+        let cube = cube.getter(is_stale);
         let version = cube.version(at.as_deref())?;
         let found = match keys.get(1) {
             Some(column) => cube
@@ -131,9 +137,11 @@ pub(super) async fn history(
     mut parameters: Parameters,
 ) -> Reply {
     let (at, after) = (parameters.one("at")?, parameters.number("after")?);
-    let limit = parameters.number("limit")?.unwrap_or(DEFAULT_PAGE);
+    let (limit, is_stale) =
+        (parameters.number("limit")?.unwrap_or(DEFAULT_PAGE), parameters.flag("stale")?);
     parameters.finish()?;
     app.run(move |cube| {
+        let cube = cube.getter(is_stale);
         let version = cube.version(at.as_deref())?;
         let page = cube.cell_history(parse_row_key(&row)?, &column, after, limit, &version)?;
         Ok(with_version(reply(StatusCode::OK, &page), &version.to_string()))

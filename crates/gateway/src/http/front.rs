@@ -72,6 +72,7 @@ fn need(method: &Method, path: &str) -> (&'static str, Need) {
         ("/v1/shards", Need::Unfiltered(writing)),
         ("/v1/indexes", Need::Unfiltered(writing)),
         ("/v1/triggers", Need::Unfiltered(of_trigger)),
+        ("/v1/cluster", Need::Unfiltered(Right::Read)),
         ("/metrics", Need::Unfiltered(Right::Read)),
         ("/openapi.json", Need::Query),
         ("/page", Need::Nothing),
@@ -196,7 +197,16 @@ async fn admit(
             return is_open.then(|| check_local(headers)).transpose().map(|_| None);
         }
         Need::Query => service.latest().await?,
-        Need::Unfiltered(_) => service.recent().await?,
+        Need::Unfiltered(_) => match service.recent().await? {
+            // The token may have been made just now, through another worker.
+            store
+                if secret(headers).is_some()
+                    && service.gate.identify(secret(headers), &store).is_err() =>
+            {
+                service.latest().await?
+            }
+            store => store,
+        },
     };
     if service.gate.is_open(&store) {
         check_local(headers)?;

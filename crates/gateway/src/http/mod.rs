@@ -37,6 +37,7 @@ use tokio::time::Instant;
 use crate::metrics;
 use crate::problem::Problem;
 use crate::service::Service;
+use crate::worker::ClusterReport;
 
 /// A waiting request looks again this often even if nothing is written: a trigger's pause can end.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
@@ -68,6 +69,7 @@ pub(crate) fn routes(app: App) -> Router {
         .route("/v1/model", get(model::get).put(model::put))
         .route("/v1/log", get(commits::list))
         .route("/v1/log/{version}/revert", post(commits::revert))
+        .route("/v1/cluster", get(cluster))
         .route("/v1/feeds", get(tasks::feeds))
         .route("/v1/jobs", get(tasks::jobs))
         .route("/v1/tables", get(tables::list))
@@ -138,9 +140,21 @@ async fn ready(State(app): State<App>) -> Result<&'static str, Problem> {
 
 async fn measure(State(app): State<App>, Extension(visit): Extension<Visit>) -> Reply {
     let model = visit.store.model.clone();
-    let tasks = app.run(move |cube| Ok(cellcube_ingest::Task::statuses(cube, &model)?)).await?;
-    let text = metrics::render(&app, &visit.store, &tasks);
+    let read = move |cube: &Cube| {
+        let cluster = cube.store().cluster().map(|_| ClusterReport::of(cube)).transpose()?;
+        // The figures of the sets are needed most when one is away.
+        let is_whole = cluster.iter().flat_map(|own| &own.sets).all(|set| set.position.is_some());
+        let tasks = is_whole.then(|| cellcube_ingest::Task::statuses(cube, &model)).transpose()?;
+        Ok((tasks.unwrap_or_default(), cluster))
+    };
+    let (tasks, cluster) = app.run(read).await?;
+    let text = metrics::render(&app, &visit.store, &tasks, cluster.as_ref());
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response())
+}
+
+async fn cluster(State(app): State<App>, given: request::Parameters) -> Reply {
+    given.finish()?;
+    Ok(reply(StatusCode::OK, &app.run(|cube| Ok(ClusterReport::of(cube)?)).await?))
 }
 
 fn reply(status: StatusCode, answer: &impl Serialize) -> Response {

@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use cellcube_query::Engine;
-use cellcube_store::Hold;
+use cellcube_store::{Hold, relaxed};
 
 use super::{Fault, Ledger, Spec, State, Task, Turn, Worker, now};
 use crate::error::invalid;
@@ -28,7 +28,7 @@ struct Shift<'a> {
     worker: Option<Box<dyn Worker + 'a>>,
     retry: Duration,
     noted: Option<(Instant, State, Option<String>)>,
-    _hold: Hold,
+    hold: Hold,
 }
 
 /// Runs a task until the model no longer has it. It needs a runtime, and a stack that can plan SQL.
@@ -36,10 +36,10 @@ pub fn attend(engine: &Engine, task: &Task, stopped: &AtomicBool) {
     let (cube, mut shift, mut due) = (engine.cube(), None::<Shift<'_>>, Instant::now());
     let mut complaint = None;
     while !stopped.load(Ordering::Relaxed) {
-        let Ok(model) = cube.model() else { return };
+        let Ok(model) = relaxed(|| cube.model()) else { return };
         let Some(spec) = task.spec(&model) else { return };
         let is_free = task.note(cube).is_ok_and(|note| note.is_free(spec.fingerprint()));
-        shift.take_if(|shift| !is_free || shift.spec != spec);
+        shift.take_if(|shift| !is_free || shift.spec != spec || !shift.hold.is_held());
         if is_free && shift.is_none() {
             let hold = cube.store().hold_task(&task.key()).ok().flatten();
             (shift, due) = (hold.map(|hold| Shift::new(engine, task, spec, hold)), Instant::now());
@@ -108,7 +108,7 @@ impl Task {
 
 impl<'a> Shift<'a> {
     fn new(engine: &'a Engine, task: &'a Task, spec: Spec, hold: Hold) -> Self {
-        Self { engine, task, spec, worker: None, retry: FIRST_RETRY, noted: None, _hold: hold }
+        Self { engine, task, spec, worker: None, retry: FIRST_RETRY, noted: None, hold }
     }
 
     fn turn(&mut self, is_forced: bool) -> Turn {

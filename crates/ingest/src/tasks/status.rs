@@ -106,7 +106,7 @@ impl Task {
         let state = match note.state {
             _ if note.is_paused => State::Paused,
             _ if note.stopped == Some(spec.fingerprint()) => State::Stopped,
-            _ if cube.store().hold_task(&self.key())?.is_some() => State::Unattended,
+            _ if !cube.store().is_task_held(&self.key())? => State::Unattended,
             State::Current if lag.is_none_or(|lag| lag > LONG_TURN) => State::Working,
             state => state,
         };

@@ -37,12 +37,7 @@ pub(crate) fn facets(
         conditions.iter().chain(levels.iter().map(|level| &level.expr)).any(repeatable::varies);
     let tables = BTreeSet::from_iter(snapshot.loaded.keys().cloned()).into_iter().collect();
     let basis = (!varies).then(|| Context::of(state).basis(tables));
-    let typed = |level: &Level| Ok((cube.compile(level.expr.clone())?, level.data_type.clone()));
-    let attributes = levels.iter().map(typed).collect::<Result<Vec<_>>>()?;
-    let found = cellcube_cube::scan::facets(
-        &cube.start_scan(conditions.into_iter(), &attributes)?,
-        &attributes,
-    )?;
+    let found = cube.facets(conditions, levels.iter().map(|level| level.expr.clone()))?;
     let batch = table(&levels, &found, query.limit.unwrap_or(usize::MAX))?;
     cube.tell(&mut dressing.about);
     Ok(Answer::whole(batch, Context::of(state).about(dressing.about), basis))

@@ -198,7 +198,7 @@ impl<'a> Resolved<'a> {
 
     /// Plans a level to the end, which finds the mistakes in its types.
     pub fn check_level(&self, name: &str) -> Result<()> {
-        self.compile(self.level(name)?.expr).map(drop)
+        Ok(crate::session::row_expr(self.state, self.level(name)?.expr, &self.columns).map(drop)?)
     }
 
     /// What a rollup groups by, so as to serve a level.

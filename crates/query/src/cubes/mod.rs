@@ -58,7 +58,7 @@ pub(crate) struct Resolved<'a> {
     pub snapshot: &'a Arc<Snapshot>,
     name: &'a str,
     spec: &'a CubeSpec,
-    pub table: &'a Table,
+    pub table: &'a Arc<Table>,
     /// The table's.
     pub columns: DFSchema,
     joins: Vec<Join<'a>>,
@@ -198,7 +198,7 @@ impl<'a> Resolved<'a> {
     }
 }
 
-fn table_of<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a Table> {
+fn table_of<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a Arc<Table>> {
     snapshot.info(name)?;
     Ok(snapshot.loaded.get(name).expect("a cube's tables are asked for"))
 }

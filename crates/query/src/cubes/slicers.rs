@@ -1,14 +1,14 @@
 //! The rows that a question is of: its filter, and a value for each slicer that it leaves open.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, Scalar};
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{SortOptions, and, filter, sort_to_indices};
-use arrow::datatypes::DataType;
 use arrow::util::display::array_value_to_string;
 use cellcube_cube::model::SlicerSpec;
-use cellcube_cube::scan::{Scan, facets};
+use cellcube_cube::scan::Facet;
 use cellcube_cube::{ColumnType, quoted, suggestion};
 use datafusion::common::{DataFusionError, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction_owned;
@@ -17,7 +17,8 @@ use datafusion::logical_expr::{Expr, ident, lit};
 use super::formulas::Scope;
 use super::levels::Level;
 use super::{Dressing, Resolved, Result, fault};
-use crate::plan::TableExpr;
+use crate::context::Context;
+use crate::plan::CubeScan;
 use crate::session;
 
 impl Resolved<'_> {
@@ -153,33 +154,28 @@ impl Resolved<'_> {
 
     fn values_in_rows(&self, id: usize, chosen: &[(usize, ScalarValue)]) -> Result<ArrayRef> {
         let column = &self.table.info.schema.columns[id];
-        let attribute = [(self.compile(ident(&column.name))?, column.kind.arrow())];
-        let found =
-            facets(&self.start_scan(self.equalities(chosen), &attribute)?, &attribute)?.pop();
+        let found = self.facets(self.equalities(chosen), [ident(&column.name)])?.pop();
         Ok(found.map_or_else(
             || arrow::array::new_empty_array(&column.kind.arrow()),
             |facet| facet.values,
         ))
     }
 
-    pub(super) fn start_scan(
+    /// Of the rows that may be seen, and meet the conditions.
+    pub(super) fn facets(
         &self,
-        conditions: impl Iterator<Item = Expr>,
-        attributes: &[(cellcube_cube::scan::Expr, DataType)],
-    ) -> Result<Scan> {
-        let columns = attributes.iter().flat_map(|(expr, _)| expr.columns());
-        let own = self.visible(&self.spec.table).into_iter().flat_map(|visible| &visible.parts);
-        let own = own.map(|part| Ok(TableExpr::compile(part, self.columns.as_arrow())?));
-        let conditions = own.chain(conditions.map(|condition| self.compile(condition)));
-        let mut scan =
-            Scan::new(self.table, &conditions.collect::<Result<Vec<_>>>()?, columns.copied())?;
-        scan.stop = self.context.as_ref().map(|context| context.stop.clone()).unwrap_or_default();
-        Ok(scan)
-    }
-
-    pub(super) fn compile(&self, expr: Expr) -> Result<cellcube_cube::scan::Expr> {
-        let physical = session::row_expr(self.state, expr, &self.columns)?;
-        Ok(TableExpr::compile(&physical, self.columns.as_arrow())?)
+        conditions: impl IntoIterator<Item = Expr>,
+        attributes: impl IntoIterator<Item = Expr>,
+    ) -> Result<Vec<Facet>> {
+        let physical = |expr| session::row_expr(self.state, expr, &self.columns);
+        let conditions =
+            conditions.into_iter().map(physical).collect::<datafusion::common::Result<_>>()?;
+        let attributes =
+            attributes.into_iter().map(physical).collect::<datafusion::common::Result<Vec<_>>>()?;
+        let alone = || Arc::new(Context::alone(self.snapshot.clone(), self.state));
+        let scan =
+            CubeScan::new(self.context.clone().unwrap_or_else(alone), self.table.clone(), &[])?;
+        Ok(scan.given(conditions).facets(&attributes)?)
     }
 }
 

@@ -3,7 +3,7 @@
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
-use cellcube_cube::scan::{facets, truths};
+use cellcube_cube::scan::truths;
 use cellcube_cube::{Shapes, SliceKey, quoted};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, ident};
@@ -92,13 +92,9 @@ impl<'a> Resolved<'a> {
         let values = match schema.names(&schema.slicers).iter().position(|&own| own == slicer) {
             Some(place) => Some(self.slices_within(conditions)?.values.swap_remove(place)),
             None => {
-                let level = self.level(slicer)?;
-                let attribute = [(self.compile(ident(slicer))?, level.data_type)];
                 let own =
                     conditions.iter().filter(|condition| self.is_of_slicers(condition)).cloned();
-                facets(&self.start_scan(own, &attribute)?, &attribute)?
-                    .pop()
-                    .map(|facet| facet.values)
+                self.facets(own, [ident(slicer)])?.pop().map(|facet| facet.values)
             }
         };
         let each = values

@@ -18,7 +18,8 @@ pub(crate) struct Lookup {
     name: String,
     reference: Arc<Reference>,
     column: usize,
-    as_of: bool,
+    pub table: String,
+    pub matching: Matching,
     signature: Signature,
 }
 
@@ -36,7 +37,8 @@ impl Lookup {
             name: format!("{table}.{}", schema.columns[column].name),
             reference: reference.clone(),
             column,
-            as_of: matching.as_of.is_some(),
+            table: table.to_owned(),
+            matching: matching.clone(),
             signature: Signature::any(arguments, Volatility::Immutable),
         })
     }
@@ -62,7 +64,10 @@ impl ScalarUDFImpl for Lookup {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let wanted = call.args.iter().map(|argument| argument.to_array(call.number_rows));
         let wanted = wanted.collect::<Result<Vec<_>>>()?;
-        let rows = self.reference.find(&wanted, call.number_rows, self.as_of).map_err(external)?;
+        let rows = self
+            .reference
+            .find(&wanted, call.number_rows, self.matching.as_of.is_some())
+            .map_err(external)?;
         Ok(ColumnarValue::Array(take(self.reference.column(self.column), &rows, None)?))
     }
 }

@@ -52,8 +52,7 @@ impl ExprPlanner for Operators {
         let types: Vec<_> = types.collect();
         let ours = types.iter().any(|side| vector_element(side).is_some())
             || (types.iter().all(DataType::is_integer) && operator != Some(Operator::Divide));
-        let signature = Signature::user_defined(Volatility::Immutable);
-        let arithmetic = Arithmetic { operator, signature };
+        let arithmetic = Arithmetic::new(operator);
         if ours && types.iter().any(|side| operand_type(side).is_none()) {
             let (symbol, given) = (arithmetic.symbol(), type_names(&types));
             return plan_err!(
@@ -82,6 +81,10 @@ pub(crate) struct Arithmetic {
 }
 
 impl Arithmetic {
+    pub fn new(operator: Option<Operator>) -> Self {
+        Self { operator, signature: Signature::user_defined(Volatility::Immutable) }
+    }
+
     fn symbol(&self) -> &'static str {
         match self.operator {
             Some(Operator::Add) => "+",

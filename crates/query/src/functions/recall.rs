@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::{cast, take};
@@ -51,9 +50,10 @@ impl Index {
 
 #[derive(Debug)]
 pub(crate) struct Recall {
-    /// No other has the same, so that no cache takes one for another.
+    /// No other has the same, in any process, so that no cache takes one for another.
     name: String,
     index: Index,
+    keys: Vec<ArrayRef>,
     values: ArrayRef,
     /// With this, keys that it lacks are an error, and it has `{}` in their place. Otherwise they give null.
     pub complaint: Option<String>,
@@ -63,10 +63,22 @@ pub(crate) struct Recall {
 
 impl Recall {
     pub fn new(keys: &[ArrayRef], values: ArrayRef) -> Result<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let name = format!("recall_{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        let name = format!("recall_{}", uuid::Uuid::new_v4().simple());
         let signature = Signature::any(keys.len(), Volatility::Immutable);
-        Ok(Self { name, index: Index::new(keys)?, values, complaint: None, held: None, signature })
+        Ok(Self {
+            name,
+            index: Index::new(keys)?,
+            keys: keys.to_vec(),
+            values,
+            complaint: None,
+            held: None,
+            signature,
+        })
+    }
+
+    /// Its keys, and then its values.
+    pub fn columns(&self) -> Vec<ArrayRef> {
+        self.keys.iter().chain([&self.values]).cloned().collect()
     }
 
     pub fn call(self, keys: Vec<Expr>) -> Result<Expr> {

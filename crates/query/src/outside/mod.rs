@@ -8,7 +8,6 @@
 //! tried again here, so only those are passed on which no source would take more narrowly.
 
 mod keyed;
-mod secrets;
 mod sources;
 mod table;
 
@@ -18,9 +17,9 @@ use async_trait::async_trait;
 use cellcube_cube::Field;
 use cellcube_cube::memory::{Reservation, format_bytes};
 use cellcube_cube::model::SourceSpec;
+pub use cellcube_store::Secrets;
+pub(crate) use cellcube_store::variables;
 pub(crate) use keyed::{KeyedJoin, LookUpKeys};
-pub use secrets::Secrets;
-pub(crate) use secrets::variables;
 pub(crate) use sources::Sources;
 pub use sources::{LONGEST_EMPTY_TTL, SourceRead, SourceStatus};
 pub(crate) use table::OutsideTable;

@@ -150,7 +150,7 @@ impl Sources {
         })?;
         let mut fetch = self.room(spec, request, is_fresh);
         let read = async {
-            let (filled, secrets) = Secrets::fill(spec).map_err(Failure::Misfit)?;
+            let (filled, secrets) = with_secrets(spec).map_err(Failure::Misfit)?;
             guarded(spec, secrets, self.connector().read(&filled, &mut fetch)).await
         };
         let outcome = read.await;
@@ -167,7 +167,7 @@ impl Sources {
 
     pub async fn columns(&self, spec: &SourceSpec) -> Result<(Vec<Field>, Vec<String>), String> {
         let mut room = self.room(spec, Request::default(), true);
-        let (filled, secrets) = Secrets::fill(spec)?;
+        let (filled, secrets) = with_secrets(spec)?;
         let found = guarded(spec, secrets, self.connector().columns(&filled, &mut room)).await;
         found.map_err(|failure| failure.cause().to_owned())
     }
@@ -307,4 +307,15 @@ fn digest_of(fetch: &Fetch) -> Digest {
     };
     let hash = written().expect("a hash takes any rows").0.finish();
     hash.as_ref().try_into().expect("it is of SHA-256")
+}
+
+fn with_secrets(spec: &SourceSpec) -> Result<(SourceSpec, Secrets), String> {
+    let mut secrets = Secrets::default();
+    let mut filled = SourceSpec { url: secrets.url(&spec.url)?, ..spec.clone() };
+    if let cellcube_cube::model::SourceKind::Http(service) = &mut filled.kind {
+        for value in service.headers.values_mut() {
+            *value = secrets.text(value, |_| false)?;
+        }
+    }
+    Ok((filled, secrets))
 }

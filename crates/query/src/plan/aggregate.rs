@@ -1,7 +1,8 @@
 //! `CubeAggregate`: filter, group and aggregate in one step, without making batches of the rows.
 //!
 //! For a plain `GROUP BY` it gives the finished answer. For `ROLLUP` and its kin it gives the
-//! partial state of each finest group once for each grouping set, and DataFusion merges those.
+//! partial state of each finest group once for each grouping set, and DataFusion merges those. So
+//! it does for a table that is with the workers, whose parts each give their own.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,27 +13,34 @@ use arrow::datatypes::SchemaRef;
 use cellcube_cube::CubeError;
 use cellcube_cube::scan::Aggregated;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics};
+use datafusion::common::{Result, Statistics, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::aggregates::{AggregateExec, PhysicalGroupBy, evaluate_group_by};
+use datafusion::physical_plan::aggregates::{
+    AggregateExec, AggregateMode, PhysicalGroupBy, evaluate_group_by,
+};
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::detour::Detour;
-use super::expr::Physical;
+use super::expr::{Physical, settled};
 use super::measure::{Measure, Way, Work};
 use super::scan::CubeScan;
 use super::{blocking, listed, one_partition};
 use crate::aggregates::VectorFolder;
 use crate::context::Context;
 use crate::error::in_expression;
+use crate::workers::Asked;
 
 #[derive(Clone, Debug)]
 pub(super) struct CubeAggregate {
     scan: CubeScan,
     work: Work,
+    /// Over the scan's outputs.
+    calls: Vec<Arc<AggregateFunctionExpr>>,
     /// Over the keys' values, and not the scan's outputs.
     sets: PhysicalGroupBy,
     /// The rollup that answers in place of the scan.
@@ -48,10 +56,20 @@ pub(crate) fn work_of(plan: &Arc<dyn ExecutionPlan>) -> Option<Work> {
     own.or_else(|| work_of(plan.children().first()?))
 }
 
+/// Puts what [`CubeAggregate::alone`] gave on a scan of all of a table's columns.
+pub(crate) fn partial_on(
+    scan: &CubeScan,
+    partial: &dyn ExecutionPlan,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let step = partial.downcast_ref().and_then(|partial| CubeAggregate::new(scan, partial));
+    Ok(Arc::new(step.ok_or_else(|| internal_datafusion_err!("the cube cannot run a fragment"))?))
+}
+
 /// The smallest rollup that can answer, and is built or may be built now.
 fn detour(scan: &CubeScan, work: &Work) -> Option<Detour> {
     let (context, table) = (&scan.context, &scan.table);
-    let sized = context.rollups.get(&table.info.schema.name)?.iter().filter_map(|declared| {
+    let own = context.rollups.get(&table.info.schema.name).filter(|_| table.spread().is_none())?;
+    let sized = own.iter().filter_map(|declared| {
         let may_build =
             context.builds_rollups && declared.rollup.needs_building(table, context.snapshot.past);
         let groups = declared.rollup.groups_for(table).or(may_build.then_some(usize::MAX))?;
@@ -86,6 +104,7 @@ impl CubeAggregate {
             scan: scan.clone(),
             detour: detour(scan, &work),
             work,
+            calls: partial.aggr_expr().to_vec(),
             sets: PhysicalGroupBy::new(columns, nulls, groups, by.has_grouping_set()),
             finished: false,
             properties: one_partition(partial.schema()),
@@ -94,13 +113,45 @@ impl CubeAggregate {
 
     /// Takes the place of the final step too, unless there are grouping sets to merge.
     pub fn finished(&self, schema: SchemaRef) -> Option<Self> {
-        let can = !self.finished && !self.sets.has_grouping_set();
+        let can =
+            !self.finished && !self.sets.has_grouping_set() && self.scan.table.spread().is_none();
         can.then(|| Self { finished: true, properties: one_partition(schema), ..self.clone() })
     }
 
     pub fn rebound(&self, context: &Arc<Context>) -> Option<Self> {
-        let scan = self.scan.rebound(context)?;
+        let scan = self
+            .scan
+            .rebound(context)
+            .filter(|own| !self.finished || own.table.spread().is_none())?;
         Some(Self { detour: detour(&scan, &self.work), scan, ..self.clone() })
+    }
+
+    /// Its partial step as DataFusion's own, over no rows of the table, in which form it can travel.
+    fn alone(&self) -> Result<Arc<dyn ExecutionPlan>> {
+        let unfit = || internal_datafusion_err!("an aggregate cannot be restated");
+        let named =
+            |(key, (_, name)): (&Physical, &(Physical, String))| Ok((settled(key)?, name.clone()));
+        let keys = self.work.keys.iter().zip(self.sets.expr()).map(named).collect::<Result<_>>()?;
+        let (nulls, groups) = (self.sets.null_expr().to_vec(), self.sets.groups().to_vec());
+        let sets = PhysicalGroupBy::new(keys, nulls, groups, self.sets.has_grouping_set());
+        let call = |call: &Arc<AggregateFunctionExpr>| {
+            let inlined = |own: Physical| settled(&self.scan.inline(&own).ok_or_else(unfit)?);
+            let arguments = call.expressions().into_iter().map(inlined).collect::<Result<_>>()?;
+            call.with_new_expressions(arguments, Vec::new()).map(Arc::new).ok_or_else(unfit)
+        };
+        let calls = self.calls.iter().map(call).collect::<Result<_>>()?;
+        let filters =
+            self.work.measures.iter().map(|own| own.filter.as_ref().map(settled).transpose());
+        let (filters, schema) = (filters.collect::<Result<_>>()?, self.scan.table_schema());
+        let input = Arc::new(EmptyExec::new(schema.clone()));
+        Ok(Arc::new(AggregateExec::try_new(
+            AggregateMode::Partial,
+            sets,
+            calls,
+            filters,
+            input,
+            schema.clone(),
+        )?))
     }
 
     /// A rollup that fails on some row leaves it to the scan, which may not need that row.
@@ -181,6 +232,9 @@ impl ExecutionPlan for CubeAggregate {
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let this = self.clone();
+        if self.scan.table.spread().is_some() {
+            return Ok(self.scan.ask(self.schema(), move |_| this.alone().map(Asked::States)));
+        }
         let gathered = blocking(move || Ok(Arc::new((this.gather()?, this))));
         let batches = gathered.map_ok(|shared| {
             let (groups, step) = (shared.0.groups, shared.0.batch_groups());

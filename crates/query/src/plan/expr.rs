@@ -34,15 +34,7 @@ pub(crate) struct TableExpr {
 impl TableExpr {
     /// `expr` counts columns as `table` does. Any subquery in it must have run.
     pub fn compile(expr: &Physical, table: &Schema) -> Result<Expr> {
-        let settle = |node: Physical| match node.is::<ScalarSubqueryExpr>() {
-            true => {
-                let value = node.evaluate(&RecordBatch::new_empty(Schema::empty().into()))?;
-                let value = ScalarValue::try_from_array(&value.into_array(1)?, 0)?;
-                Ok(Transformed::yes(Arc::new(Literal::new(value)) as Physical))
-            }
-            false => Ok(Transformed::no(node)),
-        };
-        let expr = expr.clone().transform_up(settle).data()?;
+        let expr = settled(expr)?;
         let mut columns: Vec<usize> = collect_columns(&expr).iter().map(Column::index).collect();
         columns.sort_unstable();
         columns.dedup();
@@ -78,6 +70,19 @@ impl RowExpr for TableExpr {
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), inputs, &options)?;
         self.expr.evaluate(&batch).and_then(|value| value.into_array(rows)).map_err(in_expression)
     }
+}
+
+/// With the value of each subquery, which must have run, in its place.
+pub(crate) fn settled(expr: &Physical) -> Result<Physical> {
+    let settle = |node: Physical| match node.is::<ScalarSubqueryExpr>() {
+        true => {
+            let value = node.evaluate(&RecordBatch::new_empty(Schema::empty().into()))?;
+            let value = ScalarValue::try_from_array(&value.into_array(1)?, 0)?;
+            Ok(Transformed::yes(Arc::new(Literal::new(value)) as Physical))
+        }
+        false => Ok(Transformed::no(node)),
+    };
+    expr.clone().transform_up(settle).data()
 }
 
 /// Its text, and what that leaves out: the shape of its tree, the types and exact values of its

@@ -57,7 +57,7 @@ pub(super) fn looked_up(join: &HashJoinExec) -> Option<CubeScan> {
         let kind = schema.columns[id].kind.arrow();
         !kind.is_floating() && argument.data_type(facts.table_schema()).is_ok_and(|own| own == kind)
     };
-    let is_small = table.info.rows <= MAX_REFERENCE_ROWS;
+    let is_small = table.info.rows <= MAX_REFERENCE_ROWS && table.spread().is_none();
     let can = covers_key && is_small && nulls_agree && equal.iter().zip(&arguments).all(fits);
     (can && used.into_iter().all(is_scalar)).then_some(())?;
 

@@ -15,14 +15,14 @@ mod stoppable;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use aggregate::work_of;
+pub(crate) use aggregate::{partial_on, work_of};
 use arrow::datatypes::SchemaRef;
 use cellcube_cube::CubeError;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{DisplayFormatType, Partitioning, PlanProperties};
-pub(crate) use expr::{Physical, TableExpr};
+pub(crate) use expr::{Physical, TableExpr, settled};
 pub(crate) use held::HoldWindows;
 pub(crate) use measure::Work;
 pub(crate) use rule::IntoCube;

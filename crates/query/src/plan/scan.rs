@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use cellcube_cube::scan::{Expr, Scan, Selection};
+use cellcube_cube::scan::{Expr, Facet, Scan, Selection, facets};
 use cellcube_cube::{CubeError, Table};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNode, TreeNodeIterator, TreeNodeRecursion};
@@ -25,6 +25,7 @@ use super::expr::{Physical, TableExpr, replace_columns};
 use super::{blocking, listed, one_partition};
 use crate::context::Context;
 use crate::error::{external, in_expression};
+use crate::workers::{self, Asked};
 
 /// Writing one expression into another can double its size at each level, so it stops here.
 const MAX_INLINED_NODES: usize = 2_000;
@@ -55,6 +56,42 @@ impl CubeScan {
         let visible = context.visible(&table.info.schema.name).map_err(external)?;
         let conditions = visible.map(|visible| visible.parts.clone()).unwrap_or_default();
         Ok(Self { context, table, table_schema, conditions, outputs, joined: false, properties })
+    }
+
+    /// With these conditions after its own. They count columns as the table does.
+    pub fn given(mut self, conditions: Vec<Physical>) -> Self {
+        self.conditions.extend(conditions);
+        self
+    }
+
+    /// With these outputs, which count columns as the table does.
+    pub fn giving(self, outputs: Vec<Physical>, schema: SchemaRef) -> Self {
+        Self { outputs, properties: one_partition(schema), ..self }
+    }
+
+    /// Counts its rows under each value of each attribute. It blocks.
+    pub fn facets(&self, attributes: &[Physical]) -> Result<Vec<Facet>> {
+        if self.table.spread().is_some() {
+            return workers::facets(&self.context, &self.table, &self.all_conditions(), attributes);
+        }
+        let typed = |own: &Physical| Ok((self.compile(own)?, own.data_type(&self.table_schema)?));
+        let attributes = attributes.iter().map(typed).collect::<Result<Vec<_>>>()?;
+        let scan =
+            self.start_reading(attributes.iter().flat_map(|(own, _)| own.columns()).copied())?;
+        facets(&scan, &attributes).map_err(external)
+    }
+
+    /// For a table that is with the workers. Nothing is sent until it is polled, when subqueries have run.
+    pub(super) fn ask(
+        &self,
+        schema: SchemaRef,
+        asked: impl FnOnce(&Self) -> Result<Asked<'_>> + Send + 'static,
+    ) -> SendableRecordBatchStream {
+        let (this, own) = (self.clone(), schema.clone());
+        let sent = async move {
+            workers::rows(&this.context, &this.table, &this.all_conditions(), asked(&this)?, own)
+        };
+        Box::pin(RecordBatchStreamAdapter::new(schema, sent.try_flatten_stream()))
     }
 
     /// An expression of this scan's outputs, as one of the table's columns. `None` if the cube
@@ -96,7 +133,7 @@ impl CubeScan {
         schema: SchemaRef,
     ) -> Option<Self> {
         let outputs = outputs.map(|output| self.inline(output)).collect::<Option<_>>()?;
-        Some(Self { outputs, properties: one_partition(schema), ..self.clone() })
+        Some(self.clone().giving(outputs, schema))
     }
 
     pub(super) fn joined(
@@ -122,7 +159,7 @@ impl CubeScan {
 
     pub(super) fn keeping(&self, outputs: &[usize], schema: SchemaRef) -> Self {
         let outputs = outputs.iter().map(|&index| self.outputs[index].clone()).collect();
-        Self { outputs, properties: one_partition(schema), ..self.clone() }
+        self.clone().giving(outputs, schema)
     }
 
     /// Call it only while the plan runs: a condition may wait for a subquery's result.
@@ -148,7 +185,9 @@ impl CubeScan {
 
     /// The table and the conditions, for `EXPLAIN`.
     pub(super) fn source(&self) -> Vec<(&'static str, String)> {
-        vec![("table", self.table.info.schema.name.clone()), ("where", listed(&self.conditions))]
+        let (name, at) =
+            (self.table.info.schema.name.clone(), self.table.spread().map(|_| "workers"));
+        vec![("table", name), ("where", listed(&self.conditions)), ("at", listed(at))]
     }
 
     pub(super) fn estimate(&self, schema: &SchemaRef) -> Statistics {
@@ -200,6 +239,9 @@ impl ExecutionPlan for CubeScan {
     }
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        if self.table.spread().is_some() {
+            return Ok(self.ask(self.schema(), |scan| Ok(Asked::Rows(&scan.outputs))));
+        }
         let this = self.clone();
         let segments = async move {
             let outputs = this.outputs.iter().map(|output| this.compile(output));

@@ -2,8 +2,8 @@
 
 use rusqlite::{Connection, OptionalExtension, Result};
 
-use super::cells::{self, FIRST, LATE, id_of};
-use crate::cell::{AddedId, BatchId, RowKey};
+use super::cells::{self, id_of};
+use crate::cell::{AddedId, BatchId, FIRST, LATE, RowKey};
 
 pub(super) fn pages(connection: &Connection, report: &mut dyn FnMut(String)) -> Result<()> {
     for line in connection.prepare("PRAGMA integrity_check(20)")?.query_map([], |row| row.get(0))? {

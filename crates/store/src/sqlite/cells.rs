@@ -1,6 +1,6 @@
 //! The statements that read cells and their keys.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, Row};
@@ -10,8 +10,6 @@ use crate::cell::{AddedId, Cell, CellView, Digest, Origin, RowKey};
 use crate::error::StoreError;
 use crate::shard::{SHARDS, Shard};
 
-pub(super) const FIRST: i64 = 0;
-pub(super) const LATE: i64 = -1;
 /// `unbatched_by_shard` has a run of entries for each value of `id >> BLOCK_BITS`.
 const BLOCK_BITS: u32 = 24;
 
@@ -145,7 +143,7 @@ pub(super) fn last_added(connection: &Connection, time: i64, until: AddedId) -> 
 pub(super) fn read(
     connection: &Connection,
     span: &Span,
-    shard: Option<Shard>,
+    wanted: Option<Range<u16>>,
     visit: &mut dyn FnMut(CellView) -> ControlFlow<()>,
 ) -> Result<()> {
     let mut select = connection.prepare_cached(select_cells!(
@@ -162,13 +160,13 @@ pub(super) fn read(
         }
         Ok::<_, Error>(true)
     };
-    let Some(Shard(shard)) = shard else { return read(span).map(drop) };
+    let Some(wanted) = wanted else { return read(span).map(drop) };
     let sql = "SELECT first_id, shards FROM batch_spans WHERE batch = ? AND last_id = ?";
     let (first, shards): (u64, Vec<u8>) = connection
         .prepare_cached(sql)?
         .query_row((span.batch.0, span.last.0), |row| row.try_into())?;
-    for (own, id) in shards.chunks(2).zip((first..).map(AddedId)) {
-        if own == shard.to_le_bytes()
+    for (own, id) in shards.as_chunks().0.iter().zip((first..).map(AddedId)) {
+        if wanted.contains(&u16::from_le_bytes(*own))
             && id >= span.first
             && !read(&Span { first: id, last: id, ..*span })?
         {
@@ -253,12 +251,7 @@ pub(super) fn name(row: &Row<'_>) -> Result<String> {
 
 fn whole(row: &Row<'_>) -> Result<Cell> {
     let CellView { added_id, row_key, column, body, .. } = view(row)?;
-    let origin = match row.get(7)? {
-        None => Origin::Catalog,
-        Some(LATE) => Origin::Late,
-        Some(FIRST) => Origin::Current(None),
-        Some(earlier) => Origin::Current(Some(AddedId(earlier.cast_unsigned()))),
-    };
+    let origin = Origin::replacing(row.get(7)?);
     let (column, body) = (column.to_owned(), body.map(<[u8]>::to_vec));
     Ok(Cell {
         added_id,
@@ -272,7 +265,7 @@ fn whole(row: &Row<'_>) -> Result<Cell> {
 }
 
 fn missing(id: u64) -> Error {
-    damaged(format!("the cell with added_id {} is missing", id / SHARDS))
+    damaged(StoreError::missing_cell(AddedId(id / SHARDS)).cause())
 }
 
 /// Carries our error through SQLite's, to be taken out again where those are explained.

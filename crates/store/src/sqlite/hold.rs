@@ -3,8 +3,8 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use crate::backend::{Held, Hold, Result};
-use crate::cell::{BatchId, Digest};
+use crate::backend::{Held, Hold, Holding, Result};
+use crate::cell::BatchId;
 use crate::error::StoreError;
 
 struct LockedFile {
@@ -27,11 +27,7 @@ pub(super) fn listed(database: &Path) -> Result<Vec<BatchId>> {
 }
 
 pub(super) fn try_hold(database: &Path, what: Held<'_>) -> Result<Option<Hold>> {
-    let path = database.with_file_name(match what {
-        Held::Batch(batch) => format!("load-{}.lock", batch.0),
-        Held::Trigger(name) => format!("trigger-{:016x}.lock", Digest::of(name.as_bytes()).0),
-        Held::Task(name) => format!("task-{:016x}.lock", Digest::of(name.as_bytes()).0),
-    });
+    let path = database.with_file_name(what.name() + ".lock");
     let file = File::create(&path).map_err(StoreError::io(&path))?;
     match file.try_lock() {
         // Its file stays: if it went, two rivals could each lock one of that name.
@@ -41,6 +37,10 @@ pub(super) fn try_hold(database: &Path, what: Held<'_>) -> Result<Option<Hold>> 
         Err(TryLockError::Error(error)) => Err(StoreError::io(path)(error)),
     }
 }
+
+impl Holding for File {}
+
+impl Holding for LockedFile {}
 
 impl Drop for LockedFile {
     fn drop(&mut self) {

@@ -20,7 +20,6 @@ use crate::backend::{
     Span, Transaction, Versions,
 };
 use crate::cell::{AddedId, BatchId, Cell, CellView, RowKey};
-use crate::shard::Shard;
 use crate::version::Position;
 
 impl Backend for Sqlite {
@@ -35,19 +34,13 @@ impl Backend for Sqlite {
         Ok(Position { epoch, added_id: AddedId(id) })
     }
 
-    fn end_of_epoch(&self, epoch: u64) -> Result<Option<AddedId>> {
-        let sql = "SELECT last_id FROM epochs WHERE epoch = ?";
-        let last = |row: &Row<'_>| row.get(0).map(AddedId);
-        self.with(|db| db.prepare_cached(sql)?.query_row([epoch.cast_signed()], last).optional())
+    fn epochs(&self) -> Result<Vec<(u64, AddedId)>> {
+        let epoch = |row: &Row<'_>| Ok((row.get(0)?, AddedId(row.get(1)?)));
+        self.with(|db| db.prepare_cached("SELECT * FROM epochs")?.query_map([], epoch)?.collect())
     }
 
     fn last_added(&self, time: i64, until: AddedId) -> Result<AddedId> {
         self.view()?.run(|db| cells::last_added(db, time, until))
-    }
-
-    fn shard_map(&self) -> Result<Vec<u8>> {
-        let sql = "SELECT body FROM shard_maps ORDER BY epoch DESC LIMIT 1";
-        self.with(|db| db.query_row(sql, [], |row| row.get(0)))
     }
 
     fn scan(
@@ -81,10 +74,10 @@ impl Backend for Sqlite {
     fn read(
         &self,
         span: &Span,
-        shard: Option<Shard>,
+        shards: Option<Range<u16>>,
         visit: &mut dyn FnMut(CellView) -> ControlFlow<()>,
     ) -> Result<()> {
-        self.with(|db| cells::read(db, span, shard, visit))
+        self.with(|db| cells::read(db, span, shards, visit))
     }
 
     fn cell(&self, row_key: RowKey, added_id: AddedId) -> Result<Cell> {
@@ -167,6 +160,12 @@ impl Backend for Sqlite {
 }
 
 impl Sqlite {
+    /// The newest, as stored. Only home has one.
+    pub fn shard_map(&self) -> Result<Vec<u8>> {
+        let sql = "SELECT body FROM shard_maps ORDER BY epoch DESC LIMIT 1";
+        self.with(|db| db.query_row(sql, [], |row| row.get(0)))
+    }
+
     fn batches(&self, sql: &str) -> Result<Vec<BatchId>> {
         self.with(|db| {
             db.prepare_cached(sql)?.query_map([], |row| row.get(0).map(BatchId))?.collect()
@@ -204,17 +203,7 @@ impl Records for Pooled<'_> {
     }
 }
 
-const OPEN: i64 = 0;
-const BRANCHED: i64 = 1 << 62;
-const ABORTED: i64 = -1;
-
 fn batch_state(connection: &Connection, batch: BatchId) -> rusqlite::Result<Option<BatchState>> {
     let mut select = connection.prepare_cached("SELECT state FROM batches WHERE batch = ?")?;
-    let state = select.query_row([batch.0], |row| row.get(0)).optional()?;
-    Ok(state.map(|state: i64| match state {
-        OPEN => BatchState::Open,
-        ABORTED => BatchState::Aborted,
-        commit @ BRANCHED.. => BatchState::Branched(AddedId((commit - BRANCHED).cast_unsigned())),
-        commit => BatchState::Committed(AddedId(commit.cast_unsigned())),
-    }))
+    select.query_row([batch.0], |row| row.get(0).map(BatchState::of_code)).optional()
 }

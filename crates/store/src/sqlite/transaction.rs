@@ -4,13 +4,15 @@ use std::ops::{ControlFlow, Range};
 
 use parking_lot::FairMutexGuard;
 
-use super::cells::{self, FIRST, LATE, id_of, span_parameters};
+use super::cells::{self, id_of, span_parameters};
 use super::connection::Pooled;
-use super::{ABORTED, OPEN, Sqlite, batch_state};
+use super::{Sqlite, batch_state};
 use crate::backend::{
-    Appended, BatchState, Durability, Key, KeyEntry, Records, Result, Span, Transaction, Versions,
+    Appended, BatchState, Durability, Key, KeyEntry, PutKey, Records, Result, Span, Standing,
+    Transaction, Versions,
 };
-use crate::cell::{AddedId, BatchId, Cell, Origin, RowKey, now, random, stored_bytes};
+use crate::cell::{AddedId, BatchId, Cell, Origin, RowKey, now, random_epoch, stored_bytes};
+use crate::put::MAX_REF_KEY;
 use crate::shard::Shard;
 use crate::version::Position;
 
@@ -68,17 +70,13 @@ impl Transaction for Write<'_> {
             let mut insert = connection
                 .prepare_cached("INSERT INTO cells VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
             for (cell, added_id) in cells.iter().zip(first..) {
-                let replaces = cell.origin.map(|origin| match origin {
-                    Origin::Current(earlier) => earlier.map_or(FIRST, |id| id.0.cast_signed()),
-                    _ => LATE,
-                });
                 insert.execute((
                     id_of(cell.row_key, AddedId(added_id)),
                     cell.row_key.as_bytes(),
                     cell.column,
                     cell.ref_key,
                     batch.is_some(),
-                    replaces,
+                    cell.origin.and_then(Origin::replaces),
                     self.time,
                     cell.digest.map(|digest| digest.0),
                     cell.body,
@@ -109,14 +107,24 @@ impl Transaction for Write<'_> {
         self.head.visible_id = self.head.added_id;
     }
 
-    fn first_version(&self, wanted: &Versions<'_>) -> Result<Option<Key>> {
-        let mut first = None;
-        let mut take = |key| {
-            first = Some(key);
-            ControlFlow::Break(())
-        };
-        self.connection.run(|connection| cells::versions(connection, wanted, &mut take))?;
-        Ok(first)
+    fn standing(&self, wanted: &[PutKey<'_>]) -> Result<Vec<Standing>> {
+        self.connection.run(|connection| {
+            let standing = |&(row_key, column, ref_key): &PutKey<'_>| {
+                let top = |ref_keys| {
+                    let (wanted, mut top) =
+                        (Versions { row_key, column, ref_keys, descending: true }, None);
+                    let mut take = |key| {
+                        top = Some(key);
+                        ControlFlow::Break(())
+                    };
+                    cells::versions(connection, &wanted, &mut take).map(|()| top)
+                };
+                let highest = top(0..=MAX_REF_KEY)?;
+                let reaches = highest.is_some_and(|key| key.ref_key >= ref_key);
+                Ok(Standing { highest, same: if reaches { top(ref_key..=ref_key)? } else { None } })
+            };
+            wanted.iter().map(standing).collect()
+        })
     }
 
     fn cell(&self, row_key: RowKey, added_id: AddedId) -> Result<Cell> {
@@ -129,17 +137,11 @@ impl Transaction for Write<'_> {
         from: Option<BatchState>,
         to: Option<BatchState>,
     ) -> Result<bool> {
-        let state = to.map(|to| match to {
-            BatchState::Open => OPEN,
-            BatchState::Aborted => ABORTED,
-            BatchState::Committed(commit) => commit.0.cast_signed(),
-            BatchState::Branched(commit) => super::BRANCHED + commit.0.cast_signed(),
-        });
         self.connection.run(|connection| {
             if batch_state(connection, batch)? != from {
                 return Ok(false);
             }
-            match state {
+            match to.map(BatchState::code) {
                 Some(state) => connection
                     .prepare_cached("REPLACE INTO batches VALUES (?, ?)")?
                     .execute((batch.0, state))?,
@@ -165,7 +167,7 @@ impl Transaction for Write<'_> {
 
     fn begin_epoch(&mut self) -> Result<()> {
         let ended = (self.head.epoch, self.head.visible_id);
-        self.head.epoch = random() & u64::from(u32::MAX);
+        self.head.epoch = random_epoch();
         self.connection.run(|db| db.execute("INSERT INTO epochs VALUES (?, ?)", ended).map(drop))
     }
 
@@ -173,7 +175,7 @@ impl Transaction for Write<'_> {
         &self.connection
     }
 
-    fn set(&mut self, key: &[u8], body: Option<&[u8]>) -> Result<()> {
+    fn set_in(&mut self, _: Option<Shard>, key: &[u8], body: Option<&[u8]>) -> Result<()> {
         let changed = self.connection.run(|db| match body {
             Some(body) => {
                 db.prepare_cached("REPLACE INTO records VALUES (?, ?)")?.execute([key, body])

@@ -1,19 +1,28 @@
-//! The promises of a load, on a store of two SQLite databases.
+//! The promises of a load, on a store of two databases.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cellcube_store::*;
 use tempfile::TempDir;
 
-fn two_databases() -> (TempDir, Store) {
+use crate::place::{Place, members};
+
+fn two_databases() -> (Place, Store) {
+    let place = Place::new(2);
+    let store = place.open();
+    (place, store)
+}
+
+fn two_files() -> (TempDir, Store) {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open_or_create(folder.path(), 2).unwrap();
     (folder, store)
 }
 
-fn put(batch: &mut Batch<'_>, keys: impl IntoIterator<Item = u128>, body: Option<&[u8]>) {
+pub fn put(batch: &mut Batch<'_>, keys: impl IntoIterator<Item = u128>, body: Option<&[u8]>) {
     for key in keys {
         let body = body.map(<[u8]>::to_vec);
         batch.put(NewCell::new(RowKey::from_u128(key), "$row", body)).unwrap();
@@ -49,23 +58,14 @@ pub fn contents(store: &Store) -> BTreeMap<u128, Vec<u8>> {
     rows
 }
 
-/// Rows of `table` in each database, whether or not anyone can read them.
-fn stored(folder: &Path, table: &str) -> [u32; 2] {
-    [0, 1].map(|number| {
-        let path = folder.join(format!("cells-{number}.sqlite"));
-        let sql = format!("SELECT count(*) FROM {table}");
-        rusqlite::Connection::open(path).unwrap().query_row(&sql, [], |row| row.get(0)).unwrap()
-    })
-}
-
 #[test]
 fn a_small_load_commits_while_a_large_one_is_open() {
-    let (folder, store) = two_databases();
+    let (place, store) = two_databases();
     let mut large = store.begin();
     put(&mut large, 0..50, Some(&vec![7; 1 << 20]));
-    assert!(stored(folder.path(), "cells").iter().all(|&cells| cells > 0));
+    assert!(place.stored("cells").iter().all(|&cells| cells > 0));
 
-    let other_process = Store::open(folder.path()).unwrap();
+    let other_process = place.open();
     let mut small = other_process.begin();
     put(&mut small, [99], Some(b"small"));
     commit(small).unwrap();
@@ -78,7 +78,7 @@ fn a_small_load_commits_while_a_large_one_is_open() {
 
 #[test]
 fn of_two_overlapping_loads_the_later_commit_wins() {
-    let (_folder, store) = two_databases();
+    let (_place, store) = two_databases();
     let (mut begun_first, mut begun_second) = (store.begin(), store.begin());
     put(&mut begun_first, 0..20, Some(b"committed last"));
     begun_first.stage().unwrap();
@@ -91,42 +91,45 @@ fn of_two_overlapping_loads_the_later_commit_wins() {
 
 #[test]
 fn an_aborted_load_is_never_read_and_is_swept() {
-    let (folder, store) = two_databases();
+    let (place, store) = two_databases();
     let mut batch = store.begin();
     put(&mut batch, 0..20, Some(b"doomed"));
     batch.stage().unwrap();
     assert!(store.abort(batch.id()).unwrap());
-    assert!(stored(folder.path(), "cells").iter().all(|&cells| cells > 0));
+    assert!(place.stored("cells").iter().all(|&cells| cells > 0));
     assert!(contents(&store).is_empty());
 
     assert!(matches!(commit(batch), Err(StoreError::Aborted)));
     assert!(contents(&store).is_empty());
-    for table in ["cells", "cell_keys", "batch_spans", "batches"] {
-        assert_eq!(stored(folder.path(), table), [0, 0], "{table}");
+    let keys = members().is_none().then_some("cell_keys");
+    for table in ["cells", "batch_spans", "batches"].into_iter().chain(keys) {
+        assert_eq!(place.stored(table), [0, 0], "{table}");
     }
 }
 
 #[test]
 fn the_load_of_a_dead_process_is_swept() {
-    let (folder, store) = two_databases();
-    let mut batch = store.begin();
+    let (place, is_dead) = (Place::new(2), Arc::new(AtomicBool::new(false)));
+    let faults = is_dead.clone();
+    let dying =
+        Store::open_with(&place.path(), Some(Arc::new(move || faults.load(Ordering::Relaxed))))
+            .unwrap();
+    let mut batch = dying.begin();
     put(&mut batch, 0..20, Some(b"orphan"));
     batch.stage().unwrap();
-    // A copy of the files is what a crash leaves: the cells, and nobody holding the lock.
-    let crashed = tempfile::tempdir().unwrap();
-    for file in fs::read_dir(folder.path()).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), crashed.path().join(file.file_name())).unwrap();
-    }
-    let store = Store::open(crashed.path()).unwrap();
-    assert_eq!(stored(crashed.path(), "cells").iter().sum::<u32>(), 20);
+    // What a crash leaves: the cells, and nobody holding them.
+    is_dead.store(true, Ordering::Relaxed);
+    drop(batch);
+    let store = place.open();
+    assert_eq!(place.stored("cells").iter().sum::<u32>(), 20);
     assert!(contents(&store).is_empty());
     assert_eq!(store.sweep().unwrap(), 1);
-    assert_eq!(stored(crashed.path(), "cells"), [0, 0]);
+    assert_eq!(place.stored("cells"), [0, 0]);
 }
 
 #[test]
 fn a_committed_load_cannot_be_aborted() {
-    let (_folder, store) = two_databases();
+    let (_place, store) = two_databases();
     let mut batch = store.begin();
     put(&mut batch, 0..20, Some(b"kept"));
     let id = batch.id();
@@ -138,7 +141,7 @@ fn a_committed_load_cannot_be_aborted() {
 
 #[test]
 fn a_database_that_lost_its_tail_is_an_error() {
-    let (folder, store) = two_databases();
+    let (folder, store) = two_files();
     let second = folder.path().join("cells-1.sqlite");
     let empty = fs::read(&second).unwrap();
     let mut batch = store.begin();
@@ -153,7 +156,7 @@ fn a_database_that_lost_its_tail_is_an_error() {
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let (folder, store) = two_databases();
+    let (folder, store) = two_files();
     drop(store);
     let home = rusqlite::Connection::open(folder.path().join("cells-0.sqlite")).unwrap();
     home.pragma_update(None, "user_version", FORMAT + 1).unwrap();
@@ -175,8 +178,8 @@ fn the_shard_of_a_row_key_is_frozen() {
 
 #[test]
 fn a_load_shares_a_transaction_only_while_what_it_was_settled_on_holds() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open_or_create(folder.path(), 1).unwrap();
+    let place = Place::new(1);
+    let store = place.open();
     let shares = |key, seen: &Version| {
         let mut batch = store.begin();
         put(&mut batch, [key], Some(&[key as u8]));

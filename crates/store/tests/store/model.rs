@@ -1,15 +1,16 @@
 //! Random steps against the store and against a plain list of cells, with and without faults.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use cellcube_store::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tempfile::TempDir;
+use twox_hash::XxHash3_64;
+
+use crate::place::{Place, members};
 
 const ROWS: u128 = 4;
 const COLUMNS: [&str; 3] = ["a", "A", LOADED];
@@ -30,6 +31,8 @@ enum Step {
     Deliver {
         acknowledged: bool,
     },
+    /// In a cluster: the shards of some rows and of some index entries, as bits, and a set.
+    Move(u8, usize),
     /// As after a crash, with the open loads left on disk.
     Restart,
 }
@@ -45,6 +48,7 @@ fn any_step() -> impl Strategy<Value = Step> {
         1 => (0..2_usize).prop_map(Step::Abort),
         2 => Just(Step::Index),
         3 => any::<bool>().prop_map(|acknowledged| Step::Deliver { acknowledged }),
+        2 => (any::<u8>(), 0..3_usize).prop_map(|(shards, to)| Step::Move(shards, to)),
         1 => Just(Step::Restart),
     ]
 }
@@ -121,7 +125,10 @@ fn by_row(mut facts: Vec<Fact>) -> Vec<Fact> {
 }
 
 struct World {
-    folder: TempDir,
+    place: Place,
+    databases: usize,
+    /// While it is set, every call fails.
+    is_dead: Arc<AtomicBool>,
     /// Storage calls to go until the one that fails.
     countdown: Arc<AtomicI64>,
     /// Every visible cell, in the order in which it became so.
@@ -134,11 +141,17 @@ struct World {
 impl World {
     /// Says whether the call that was to fail was reached.
     fn run(databases: usize, steps: &[Step], failing_call: i64) -> bool {
-        let folder = tempfile::tempdir().unwrap();
-        Store::open_or_create(folder.path(), databases).unwrap();
+        let (place, is_dead) = (Place::new(databases), Arc::default());
         let countdown = Arc::new(AtomicI64::new(failing_call));
-        let mut world =
-            Self { folder, countdown, log: vec![], versions: vec![], delivered: vec![] };
+        let mut world = Self {
+            place,
+            databases,
+            is_dead,
+            countdown,
+            log: vec![],
+            versions: vec![],
+            delivered: vec![],
+        };
         steps.split(|step| matches!(step, Step::Restart)).for_each(|steps| world.live(steps));
         let store = world.open();
         world.check_followers(&store);
@@ -151,9 +164,11 @@ impl World {
     }
 
     fn open(&self) -> Store {
-        let countdown = self.countdown.clone();
-        let faults: Faults = Arc::new(move || countdown.fetch_sub(1, Ordering::Relaxed) == 0);
-        let store = retried(|| Store::open_with(self.folder.path(), Some(faults.clone())));
+        let (countdown, is_dead) = (self.countdown.clone(), self.is_dead.clone());
+        let faults: Faults = Arc::new(move || {
+            is_dead.load(Ordering::Relaxed) || countdown.fetch_sub(1, Ordering::Relaxed) == 0
+        });
+        let store = retried(|| Store::open_with(&self.place.path(), Some(faults.clone())));
         retried(|| store.sweep());
         store
     }
@@ -183,6 +198,17 @@ impl World {
                     }
                 }
                 Step::Deliver { acknowledged } => _ = self.deliver(&store, acknowledged),
+                Step::Move(bits, to) if let Some(cluster) = store.cluster() => {
+                    let of_entries =
+                        (0..4).map(|body| (XxHash3_64::oneshot(&[body]) % SHARDS) as u16);
+                    let all =
+                        (0..ROWS).map(|row| Shard::of(RowKey::from_u128(row)).0).chain(of_entries);
+                    let shards = Vec::from_iter(
+                        all.zip(0..).filter(|(_, bit)| bits >> bit & 1 == 1).map(|own| own.0),
+                    );
+                    retried(|| cluster.plan_move(&shards, &format!("s{}", to % self.databases)));
+                    retried(|| cluster.move_shards(&mut |_| true));
+                }
                 _ => {}
             }
             let seen = (retried(|| store.version()), self.log.len());
@@ -191,12 +217,9 @@ impl World {
             }
         }
         self.check_searches(&store);
-        let crashed = tempfile::tempdir().unwrap();
-        for file in fs::read_dir(self.folder.path()).unwrap().map(Result::unwrap) {
-            fs::copy(file.path(), crashed.path().join(file.file_name())).unwrap();
-        }
-        let _old = std::mem::replace(&mut self.folder, crashed);
+        self.is_dead.store(true, Ordering::Relaxed);
         drop(loads);
+        self.is_dead.store(false, Ordering::Relaxed);
     }
 
     fn put(&mut self, store: &Store, facts: &[Fact]) {
@@ -352,7 +375,8 @@ fn check_reads(store: &Store, version: &Version, log: &[Fact]) {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 32,
+        cases: if members().is_some() { 12 } else { 32 },
+        max_shrink_time: 20_000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -379,6 +403,7 @@ fn fail_every_call_in_turn(databases: usize) {
         Write(1, 1, Some(3)),
         Commit(1),
         Index,
+        Move(0b0110_0011, 1),
         Commit(0),
         Deliver { acknowledged: true },
         Put(vec![(0, "a", 4, None), (1, "a", 1, Some(0))]),
@@ -389,7 +414,10 @@ fn fail_every_call_in_turn(databases: usize) {
         Stage(1),
         Restart,
     ];
-    let calls = (0..).take_while(|&call| World::run(databases, &steps, call)).count();
+    // A run on MySQL takes a hundred times as long.
+    let stride = if members().is_some() { 23 } else { 1 };
+    let calls = stride
+        * (0..).step_by(stride).take_while(|&call| World::run(databases, &steps, call)).count();
     assert!(calls > 200, "only {calls} calls were made to fail");
 }
 

@@ -7,7 +7,9 @@ use std::sync::mpsc;
 use cellcube_store::*;
 use serde_json::json;
 
-fn put(row: u128, ref_key: u64, json: &str) -> Put {
+use crate::place::Place;
+
+pub fn put(row: u128, ref_key: u64, json: &str) -> Put {
     Put::new(RowKey::from_u128(row), "c", ref_key, Some(Body::parse(json.as_bytes()).unwrap()))
         .unwrap()
 }
@@ -19,8 +21,8 @@ fn stored(store: &Store, row: u128) -> Vec<u8> {
 
 #[test]
 fn a_body_comes_back_as_it_was_written() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open_or_create(folder.path(), 1).unwrap();
+    let place = Place::new(1);
+    let store = place.open();
     let deepest = format!("{}{}", "[".repeat(64), "]".repeat(64));
     let bodies = [
         r#"{"z":-9223372036854775808,"a":18446744073709551615,"m":9007199254740993}"#,
@@ -61,8 +63,8 @@ fn a_body_that_would_not_come_back_is_refused() {
 
 #[test]
 fn sameness_ignores_the_order_of_keys_and_nothing_else() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open_or_create(folder.path(), 1).unwrap();
+    let place = Place::new(1);
+    let store = place.open();
     let bodies = [
         (r#"{"a":1,"b":{"x":[1,2],"y":0.0}}"#, Outcome::Created),
         (r#"{ "b": {"y":0.0, "x":[1,2]}, "a": 1 }"#, Outcome::Repeated),
@@ -76,8 +78,8 @@ fn sameness_ignores_the_order_of_keys_and_nothing_else() {
 
 #[test]
 fn puts_that_wait_share_one_commit() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open_or_create(folder.path(), 1).unwrap();
+    let place = Place::new(1);
+    let store = place.open();
     let ((entered, has_entered), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
     store.put_then(vec![put(0, 0, "1")], move |_| {
         entered.send(()).unwrap();
@@ -97,15 +99,14 @@ fn puts_that_wait_share_one_commit() {
 
 #[test]
 fn a_reader_of_the_log_beside_many_writers_skips_nothing() {
-    let folder = tempfile::tempdir().unwrap();
-    let reader = Store::open_or_create(folder.path(), 3).unwrap();
-    let path = folder.path().to_owned();
+    let place = Place::with(3, "buffering = false");
+    let (reader, path) = (place.open(), place.path());
     let writers = std::thread::spawn(move || {
         std::thread::scope(|scope| {
-            for writer in 0..6 {
+            for writer in 0..32 {
                 let store = Store::open(&path).unwrap();
                 scope.spawn(move || {
-                    (0..50).for_each(|n| _ = store.put(vec![put(writer * 50 + n, 0, "1")]).unwrap())
+                    (0..15).for_each(|n| _ = store.put(vec![put(writer * 15 + n, 0, "1")]).unwrap())
                 });
             }
         });
@@ -122,7 +123,7 @@ fn a_reader_of_the_log_beside_many_writers_skips_nothing() {
         }
     }
     writers.join().unwrap();
-    assert_eq!(seen.len(), 300);
+    assert_eq!(seen.len(), 480);
 }
 
 #[test]

@@ -221,6 +221,13 @@ pub(super) const ROUTES: &[Route] = &[
         ..Route::PLAIN
     },
     Route {
+        call: "GET /v1/cluster",
+        name: "cluster",
+        summary: "How a cluster's sets and workers stand",
+        gives: "Cluster",
+        ..Route::PLAIN
+    },
+    Route {
         call: "GET /v1/feeds",
         name: "feeds",
         summary: "List the feeds",
@@ -331,14 +338,14 @@ pub(super) const ROUTES: &[Route] = &[
         summary: "Put several cells",
         body: "NewCell[]",
         gives: "Puts",
-        statuses: &[200, 201],
+        statuses: &[200, 201, 202],
         ..Route::PLAIN
     },
     Route {
         call: "GET /v1/cells/{row_key}",
         name: "row",
         summary: "The current cells of a row",
-        takes: "row_key:uuid at?:text",
+        takes: "row_key:uuid at?:text stale?:bool",
         gives: "Row",
         ..Route::PLAIN
     },
@@ -346,7 +353,7 @@ pub(super) const ROUTES: &[Route] = &[
         call: "GET /v1/cells/{row_key}/{column}",
         name: "latest",
         summary: "The current cell",
-        takes: "row_key:uuid column:text at?:text",
+        takes: "row_key:uuid column:text at?:text stale?:bool",
         gives: "Cell",
         ..Route::PLAIN
     },
@@ -354,7 +361,7 @@ pub(super) const ROUTES: &[Route] = &[
         call: "GET /v1/cells/{row_key}/{column}/history",
         name: "history",
         summary: "Every version of a cell",
-        takes: "row_key:uuid column:text at?:text after?:count limit?:page",
+        takes: "row_key:uuid column:text at?:text stale?:bool after?:count limit?:page",
         gives: "History",
         ..Route::PLAIN
     },
@@ -362,18 +369,18 @@ pub(super) const ROUTES: &[Route] = &[
         call: "GET /v1/cells/{row_key}/{column}/{ref_key}",
         name: "cell",
         summary: "One version of a cell",
-        takes: "row_key:uuid column:text ref_key:count at?:text",
+        takes: "row_key:uuid column:text ref_key:count at?:text stale?:bool",
         gives: "Cell",
         ..Route::PLAIN
     },
     Route {
         call: "PUT /v1/cells/{row_key}/{column}/{ref_key}",
         name: "put",
-        summary: "Put a cell: 201 if it is new, 200 if it is the same again",
+        summary: "Put a cell: 201 if it is new, 200 if it is the same again, 202 if a cluster has buffered it",
         takes: "row_key:uuid column:text ref_key:count",
         body: "object",
         gives: "Put",
-        statuses: &[200, 201],
+        statuses: &[200, 201, 202],
     },
     Route {
         call: "DELETE /v1/cells/{row_key}/{column}/{ref_key}",
@@ -381,7 +388,7 @@ pub(super) const ROUTES: &[Route] = &[
         summary: "Put a tombstone",
         takes: "row_key:uuid column:text ref_key:count",
         gives: "Put",
-        statuses: &[200, 201],
+        statuses: &[200, 201, 202],
         ..Route::PLAIN
     },
     Route {

@@ -1,8 +1,7 @@
-//! `${NAME}` in a source's URL or headers reads the environment of whichever process asks it.
+//! `${NAME}` in a URL or a header reads the environment of whichever process uses it.
 
 use std::cmp::Reverse;
 
-use cellcube_cube::model::{SourceKind, SourceSpec};
 use url::form_urlencoded::byte_serialize;
 
 /// The values that have been filled in, each with what stood for it.
@@ -10,7 +9,7 @@ use url::form_urlencoded::byte_serialize;
 pub struct Secrets(Vec<(String, String)>);
 
 /// Where each `${NAME}` starts, and its name.
-pub(crate) fn variables(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub fn variables(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let name = |(start, _)| {
         let name = text[start + 2..].split_once('}')?.0;
         let is_plain = name.chars().all(|c: char| c.is_ascii_alphanumeric() || c == '_');
@@ -20,17 +19,6 @@ pub(crate) fn variables(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 impl Secrets {
-    pub fn fill(spec: &SourceSpec) -> Result<(SourceSpec, Self), String> {
-        let mut secrets = Self::default();
-        let mut filled = SourceSpec { url: secrets.url(&spec.url)?, ..spec.clone() };
-        if let SourceKind::Http(service) = &mut filled.kind {
-            for value in service.headers.values_mut() {
-                *value = secrets.text(value, |_| false)?;
-            }
-        }
-        Ok((filled, secrets))
-    }
-
     /// A user, a password or a parameter is percent-encoded. Any other part is taken as it is.
     pub fn url(&mut self, url: &str) -> Result<String, String> {
         let query = url.find('?').unwrap_or(url.len());
@@ -39,7 +27,11 @@ impl Secrets {
         self.text(url, |at| at > query || login.contains(&at))
     }
 
-    fn text(&mut self, text: &str, is_encoded: impl Fn(usize) -> bool) -> Result<String, String> {
+    pub fn text(
+        &mut self,
+        text: &str,
+        is_encoded: impl Fn(usize) -> bool,
+    ) -> Result<String, String> {
         let (mut filled, mut done) = (String::new(), 0);
         for (start, name) in variables(text) {
             let value = std::env::var(name).map_err(|_| {

@@ -1,0 +1,121 @@
+//! The cluster file: its replica sets, and a few settings.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::backend::Result;
+use crate::error::invalid;
+
+pub(super) const MAX_SETS: usize = 256;
+const MAX_NAME_BYTES: usize = 64;
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterFile {
+    pub(super) sets: BTreeMap<String, SetEntry>,
+    /// For this host's temporary files and checkpoints.
+    pub(super) folder: PathBuf,
+    pub(super) buffering: bool,
+    pub(super) keep_buffered_secs: u32,
+    timeout_secs: NonZeroU32,
+    failover_secs: NonZeroU32,
+    lease_secs: NonZeroU32,
+    /// How long a lost worker keeps its place, if its shards have another.
+    pub replace_worker_secs: u32,
+    /// A loaded table with no more rows is whole on each worker.
+    pub small_table_rows: u64,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SetEntry {
+    pub members: Vec<String>,
+    #[serde(default)]
+    pub tls: bool,
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Default for ClusterFile {
+    fn default() -> Self {
+        let seconds = |count| NonZeroU32::new(count).expect("it is not zero");
+        Self {
+            sets: BTreeMap::new(),
+            folder: PathBuf::new(),
+            buffering: true,
+            keep_buffered_secs: 600,
+            timeout_secs: seconds(5),
+            failover_secs: seconds(20),
+            lease_secs: seconds(10),
+            replace_worker_secs: 300,
+            small_table_rows: 100_000,
+        }
+    }
+}
+
+impl ClusterFile {
+    /// Whether a store's path is that of a cluster file, and not of a folder.
+    pub fn is_named(path: &Path) -> bool {
+        path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml")) && !path.is_dir()
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let text = std::fs::read_to_string(path).map_err(|error| {
+            invalid!(
+                "cannot read the cluster file {name}: {error}; name one that exists, or make a \
+                 cluster to try with `cellcube cluster local`"
+            )
+        })?;
+        // The line itself is not shown, since it may hold a password.
+        let mut file: Self = toml::from_str(&text).map_err(|error| {
+            let line = error.span().map_or(1, |at| text[..at.start].matches('\n').count() + 1);
+            invalid!("{name}, line {line}: {}; docs/cluster.md shows the form", error.message())
+        })?;
+        if !(1..=MAX_SETS).contains(&file.sets.len()) {
+            return Err(invalid!(
+                "{name} must list 1 to {MAX_SETS} sets, each as [sets.NAME] with members = \
+                 [\"mysql://USER:PASSWORD@HOST/DATABASE\"]"
+            ));
+        }
+        let beside = path.parent().unwrap_or(path);
+        for (set, entry) in &mut file.sets {
+            let is_plain = set.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+            if !is_plain || !(1..=MAX_NAME_BYTES).contains(&set.len()) {
+                return Err(invalid!(
+                    "{name}: {set:?} cannot name a set; use up to {MAX_NAME_BYTES} letters, digits, `_` and `-`"
+                ));
+            }
+            if entry.members.is_empty() {
+                return Err(invalid!("{name}: set `{set}` has no members; list its servers' URLs"));
+            }
+            entry.ca_file = entry.ca_file.take().map(|own| beside.join(own));
+        }
+        file.folder = match file.folder.as_os_str().is_empty() {
+            true => path.with_extension("local"),
+            false => beside.join(&file.folder),
+        };
+        Ok(file)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// A server or a worker that is silent for this long is taken to be away.
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout_secs.get().into())
+    }
+
+    /// How long reads and loads wait for a set to get a primary.
+    pub(super) fn failover(&self) -> Duration {
+        Duration::from_secs(self.failover_secs.get().into())
+    }
+
+    pub(super) fn lease(&self) -> Duration {
+        Duration::from_secs(self.lease_secs.get().into())
+    }
+}
