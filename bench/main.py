@@ -71,6 +71,11 @@ def _run(options: Options) -> str:
 
         return clients_benchmark.run(options)
 
+    if options.workload == "cluster":
+        import cluster_benchmark
+
+        return cluster_benchmark.run(options)
+
     import risk_benchmark
     import risk_report
 
@@ -169,6 +174,9 @@ def _parser(release: Path) -> argparse.ArgumentParser:
     parser.add_argument_group("the ingest workload", "takes --trades, --orders and --load-rounds")
     parser.add_argument_group(
         "the clients workload", "takes --trades, --load-rounds and --restarts"
+    )
+    parser.add_argument_group(
+        "the cluster workload", "needs MySQL, in $CELLCUBE_MYSQL_BIN or on PATH"
     )
     return parser
 

@@ -14,6 +14,7 @@ PARTS = {
     "desk": (),
     "ingest": ("csv", "flat", "stream"),
     "clients": ("matrix", "page"),
+    "cluster": ("spread", "statements", "lag"),
 }
 
 

@@ -14,6 +14,8 @@ from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from uuid import uuid4
 
 from harness import HOST, PATIENCE_SECS, Client, Server, binary, cellcube, wait_until
 from outside_servers import free_ports
@@ -22,6 +24,19 @@ from outside_servers import free_ports
 MYSQL_BIN = os.environ.get("CELLCUBE_MYSQL_BIN", "")
 # Shorter than the defaults, so that faults pass sooner.
 QUICK = "timeout_secs = 3\nlease_secs = 4\nsmall_table_rows = 10\n"
+
+
+def run_sql(port: int, user: str, password: str, statements: str) -> list[list[str]]:
+    command = [os.path.join(MYSQL_BIN, "mysql"), "--no-defaults", "-BN", f"-h{HOST}", f"-P{port}"]
+    done = subprocess.run(
+        [*command, f"-u{user}", "--connect-timeout=2", "-e", statements],
+        env={**os.environ, "MYSQL_PWD": password},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_SECS,
+        check=True,
+    )
+    return [line.split("\t") for line in done.stdout.splitlines()]
 
 
 class Servers:
@@ -73,16 +88,7 @@ class Servers:
 
     def sql(self, member: str, statements: str) -> list[list[str]]:
         """As an administrator."""
-        command = [os.path.join(MYSQL_BIN, "mysql"), "--no-defaults", "-BN", f"-h{HOST}", f"-P{self.ports[member]}"]
-        done = subprocess.run(
-            [*command, "-uadmin", "--connect-timeout=2", "-e", statements],
-            env={**os.environ, "MYSQL_PWD": self._admin},
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE_SECS,
-            check=True,
-        )
-        return [line.split("\t") for line in done.stdout.splitlines()]
+        return run_sql(self.ports[member], "admin", self._admin, statements)
 
     def roles(self, name: str) -> dict[str, str]:
         """Of the members that are ONLINE, by their own account."""
@@ -103,8 +109,18 @@ class Servers:
         return next(member for member, role in self.roles(name).items() if role == "PRIMARY")
 
     def is_whole(self, name: str) -> bool:
-        roles = sorted(self.roles(name).values())
-        return roles == ["PRIMARY"] + ["SECONDARY"] * (len(self.urls(name)) - 1)
+        """Whether each member sees all the others. One that has been expelled may not know yet."""
+        members = [member for member in self.ports if member[0] == name]
+        states = "SELECT MEMBER_STATE FROM performance_schema.replication_group_members"
+        with suppress(subprocess.CalledProcessError):
+            return all(self.sql(own, states) == [["ONLINE"]] * len(members) for own in members)
+        return False
+
+    def wait_until_whole(self, name: str) -> None:
+        """Twice over, since an expulsion may be under way."""
+        for pause in 0, 2:
+            time.sleep(pause)
+            wait_until(partial(self.is_whole, name), f"set {name} to be whole", every=0.5)
 
     def signal(self, member: str, sign: signal.Signals) -> None:
         os.kill(int((self.folder / f"{member}.pid").read_text()), sign)
@@ -187,7 +203,9 @@ class Worker:
 
     def start(self) -> None:
         log = self._file.with_name(f"worker-{self.port}-{time.monotonic_ns()}.log")
-        self.server = Server(self._file, {}, *self._flags, port=self.port, log=log)
+        self.server = Server(
+            self._file, {"HOOK_SECRET": "of the checks"}, *self._flags, port=self.port, log=log
+        )
 
     def revive(self) -> None:
         """After it has been killed or frozen. While home is away, a new one may give up."""
@@ -207,7 +225,7 @@ class Worker:
         kind = "text/csv" if isinstance(body, str) else "application/json"
         text = body if isinstance(body, str) or body is None else json.dumps(body)
         with closing(Client(self.port)) as client:
-            return client.send(method, route, text and text.encode(), kind)
+            return client.send(method, route, text.encode() if text else None, kind)
 
     def get(self, route: str) -> Any:
         with closing(Client(self.port)) as client:
@@ -253,3 +271,19 @@ def holds_its_parts(worker: Worker) -> bool:
 def apply(file: Path, model: str) -> None:
     file.with_suffix(".model").write_text(model)
     cellcube("apply", file.with_suffix(".model"), "--store", file)
+
+
+def spread_cluster(folder: Path, members: list[str]) -> Path:
+    """Two sets in new databases of these servers, over whose workers every table is spread."""
+    text, primary = "small_table_rows = 0\n", urlsplit(members[0])
+    for name in "ab":
+        ending = f"_{uuid4().hex}"
+        run_sql(
+            primary.port or 0,
+            "cellcube",
+            primary.password or "",
+            f"CREATE DATABASE cellcube{ending}",
+        )
+        text += f"sets.{name}.members = {json.dumps([url + ending for url in members])}\n"
+    (folder / "cluster.toml").write_text(text)
+    return folder / "cluster.toml"

@@ -61,7 +61,10 @@ class Trial:
 
     def under_work(self, faults: int) -> None:
         clients = [("put", self.put)] * 3 + [("load", self.load)]
-        clients += [("orders", partial(self.query, "orders")), ("book", partial(self.query, "book"))]
+        clients += [
+            ("orders", partial(self.query, "orders")),
+            ("book", partial(self.query, "book")),
+        ]
         with ThreadPoolExecutor(len(clients) + 2) as threads:
             working = [threads.submit(self.repeat, *client) for client in clients]
             try:
@@ -94,7 +97,9 @@ class Trial:
         self.history.record("load", number, worker, ask)
 
     def query(self, kind: str, worker: int) -> None:
-        self.history.record(kind, 0, worker, partial(self.workers[worker].ask, "GET", route_of(kind)))
+        self.history.record(
+            kind, 0, worker, partial(self.workers[worker].ask, "GET", route_of(kind))
+        )
 
     def break_things(self, kinds: list[str], count: int) -> None:
         chance = random.Random(f"{self.seed} {kinds}")
@@ -118,9 +123,7 @@ class Trial:
             yield
             if "freeze" in kind:
                 self.servers.signal(member, signal.SIGCONT)
-                # It takes a moment to learn that it has been expelled.
-                time.sleep(2)
-            wait_until(lambda: self.servers.is_whole(name), f"set {name} to be whole", every=0.3)
+            self.servers.wait_until_whole(name)
         elif kind.startswith("cut"):
             links = self.links[name] if kind.endswith("set") else worker.links
             links.is_cut = True
@@ -156,7 +159,9 @@ class Trial:
             return is_drained and not cluster["shards_to_move"]
 
         wait_until(is_quiet, "the buffers to drain and the moves to end", every=0.3)
-        wait_until(lambda: worker.get("/v1/triggers")["triggers"][0]["lag"] == 0, "the trigger", every=0.3)
+        wait_until(
+            lambda: worker.get("/v1/triggers")["triggers"][0]["lag"] == 0, "the trigger", every=0.3
+        )
         for kind, number in itertools.product(["orders", "book"], range(len(self.workers))):
             self.query(kind, number)
             assert self.history.calls[-1].status == 200, self.history.calls[-1]

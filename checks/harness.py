@@ -32,7 +32,9 @@ def cellcube(*arguments: str | Path) -> str:
     return done.stdout
 
 
-def wait_until(condition: Callable[[], object], what: str, seen: object = "", every: float = POLL_SECS) -> None:
+def wait_until(
+    condition: Callable[[], object], what: str, seen: object = "", every: float = POLL_SECS
+) -> None:
     """`seen` is shown if it never comes."""
     deadline = time.monotonic() + PATIENCE_SECS
     while not condition():
@@ -79,7 +81,12 @@ class Server:
     """`cellcube serve` on a free port. Its output is kept beside the store."""
 
     def __init__(
-        self, store: Path, environment: Mapping[str, str], *flags: str, port: int = 0, log: Path | None = None
+        self,
+        store: Path,
+        environment: Mapping[str, str],
+        *flags: str,
+        port: int = 0,
+        log: Path | None = None,
     ) -> None:
         self._log = log or store.with_suffix(".log")
         self._port = 0

@@ -27,6 +27,7 @@ fields = ["block:int"]
 [triggers.orders]
 columns = ["ORDER"]
 webhook = "{webhook}"
+secret_env = "HOOK_SECRET"
 """
 ORDERS = "SELECT block, sum(amount), count(*) FROM orders GROUP BY block ORDER BY block"
 BOOK = "SELECT min(round), max(round), count(*), sum(pnl) FROM book"
@@ -111,7 +112,9 @@ class History:
         found, puts = [], self.of("put")
         for query in self.of("orders", VISIBLE):
             rows = query.answer["rows"]
-            seen = {BLOCK * b + bit for b, total, _ in rows for bit in range(BLOCK) if total >> bit & 1}
+            seen = {
+                BLOCK * b + bit for b, total, _ in rows for bit in range(BLOCK) if total >> bit & 1
+            }
             due = {put.number for put in puts if put.status in VISIBLE and put.end < query.start}
             begun = {put.number for put in puts if put.start < query.end}
             if not (due <= seen <= begun and len(seen) == sum(count for *_, count in rows)):

@@ -1,6 +1,10 @@
-"""A store with a small bank in it, its server, and requests to that."""
+"""A store with a small bank in it, its server, and requests to that.
+
+Under `with_mysql.py` the store is a cluster, with two more workers.
+"""
 
 import json
+import os
 import subprocess
 from collections.abc import Mapping
 from contextlib import closing
@@ -10,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from clusters import spread_cluster
 from harness import HOST, PATIENCE_SECS, Server, binary, cellcube, wait_until
 
 TRADES = """\
@@ -54,6 +59,12 @@ class Team:
         self.folder, self.store = folder, folder / "store"
         self._server: Server | None = None
         self.port = self.pg_port = 0
+        self._others: list[Server] = []
+        if members := os.environ.get("CELLCUBE_TEST_MYSQL"):
+            self.store = spread_cluster(folder, members.split(","))
+            self._others = [Server(self.store, {}, log=folder / f"{n}.log") for n in range(2)]
+            for other in self._others:
+                other.address("http")
         self.load("trades", TRADES, "--key", "trade_id")
 
     def run(self, *arguments: str | Path) -> str:
@@ -83,14 +94,15 @@ class Team:
         return self.run("token", "add", name, "--role", role).strip()
 
     def serve(self, *flags: str, scheme: str = "http", port: int = 0) -> Server:
-        self.close()
+        if self._server:
+            self._server.close()
         self._server = Server(self.store, {}, "--pg-listen", f"{HOST}:0", *flags, port=port)
         self.port, self.pg_port = self._server.address(scheme), self._server.address("postgresql")
         return self._server
 
     def close(self) -> None:
-        if self._server:
-            self._server.close()
+        for server in filter(None, [self._server, *self._others]):
+            server.close()
 
     def dsn(self, token: str = "") -> str:
         return f"postgresql://anyone:{token}@{HOST}:{self.pg_port}/anything"

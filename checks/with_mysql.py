@@ -40,5 +40,7 @@ def members(kind: str) -> Iterator[list[str]]:
 
 if __name__ == "__main__":
     with members(sys.argv[1]) as urls:
-        done = subprocess.run(sys.argv[2:], env={**os.environ, "CELLCUBE_TEST_MYSQL": ",".join(urls)})
+        done = subprocess.run(
+            sys.argv[2:], env={**os.environ, "CELLCUBE_TEST_MYSQL": ",".join(urls)}
+        )
     sys.exit(done.returncode)

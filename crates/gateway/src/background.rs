@@ -16,6 +16,7 @@ use cellcube_cube::{Cube, Due, Snapshot};
 use cellcube_ingest::{Task, attend};
 use cellcube_query::{Engine, STACK_BYTES};
 use cellcube_store::{Version, relaxed};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -245,7 +246,13 @@ impl Complaints {
     pub fn note(&mut self, job: &str, failure: Option<impl Display>) {
         use std::io::Write;
         let failure = failure.map(|failure| failure.to_string());
-        if let Some(new) = failure.as_ref().filter(|_| failure != self.0) {
+        // When a set is away, every job fails alike.
+        static LAST: Mutex<Option<(String, Instant)>> = Mutex::new(None);
+        let is_news = |new: &&String| {
+            let last = LAST.lock().replace(((*new).clone(), Instant::now()));
+            last.is_none_or(|(text, then)| text != **new || then.elapsed() > AFTER_FAILURE)
+        };
+        if let Some(new) = failure.as_ref().filter(|_| failure != self.0).filter(is_news) {
             // Standard error may be a file on the disk that is full.
             let _ = writeln!(std::io::stderr(), "error: {job}: {new}");
         }

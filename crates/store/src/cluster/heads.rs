@@ -78,7 +78,7 @@ impl Cluster {
         // A primary that has been deposed, and does not know it yet, cannot pass this.
         let sql = match site.set.is_group() {
             true => &format!(
-                "SET group_replication_consistency = 'BEFORE'; {HEAD};
+                "SET group_replication_consistency = 'BEFORE'; {HEAD} WHERE NOT @@read_only;
                  SET group_replication_consistency = 'BEFORE_ON_PRIMARY_FAILOVER'"
             ),
             false => HEAD,
@@ -86,6 +86,11 @@ impl Cluster {
         let earlier = site.seen();
         site.set.on_primary(patience, |link| {
             let [rows] = link.results(sql)?;
+            if rows.is_empty() && site.set.is_group() {
+                let deposed = link.member.unavailable("it is no longer the primary");
+                link.member.fail(deposed.clone());
+                return Err(deposed);
+            }
             Ok(Sighting { head: Head::of(rows)?, term: link.greeting.term, earlier })
         })
     }

@@ -82,8 +82,12 @@ impl Cluster {
             let left = (0..puts.len()).filter(|&place| results[place].is_none());
             for (set, places) in self.map().share_out(left, |&place| puts[place].row_key) {
                 let share = Vec::from_iter(places.iter().map(|&place| puts[place]));
-                match self.begin(set, patience, own).map(|write| self.write_in(write, set, &share)) {
-                    Ok(Ok(all)) => places.iter().zip(all).for_each(|(&place, own)| results[place] = own.map(Ok)),
+                match self.begin(set, patience, own).map(|write| self.write_in(write, set, &share))
+                {
+                    Ok(Ok(all)) => places
+                        .iter()
+                        .zip(all)
+                        .for_each(|(&place, own)| results[place] = own.map(Ok)),
                     // A deadlock, a lock time-out or a lost connection. Writing again is harmless.
                     Ok(Err(error)) if error.is_passing() => failure = error,
                     Ok(Err(error)) | Err(error) => {

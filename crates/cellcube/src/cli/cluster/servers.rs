@@ -40,6 +40,8 @@ group_replication_recovery_get_public_key = ON
 group_replication_recovery_reconnect_interval = 1
 group_replication_member_expel_timeout = 0
 group_replication_autorejoin_tries = 0
+group_replication_exit_state_action = READ_ONLY
+group_replication_unreachable_majority_timeout = 20
 group_replication_message_cache_size = 134217728
 ";
 
@@ -278,11 +280,18 @@ impl Set {
                 .zip(&sets)
                 .find(has_all)
                 .map(|(member, _)| member.join(password, true));
-        } else if seen.iter().any(|own| is_in("ONLINE", own)) {
+        } else if let Some(inside) = seen.iter().position(|own| is_in("ONLINE", own)) {
+            // One that joins before the group has given up its former self hangs for minutes.
+            let sql = "SELECT MEMBER_PORT FROM performance_schema.replication_group_members";
+            let server = self.members[inside].connect(password, Duration::from_secs(2));
+            let listed: mysql::Result<Vec<u16>> = server.and_then(|mut own| own.query(sql));
+            let is_due = |(member, own): &(&Member, _)| {
+                is_out(*own) && listed.as_ref().is_ok_and(|all| !all.contains(&member.port))
+            };
             self.members
                 .iter()
                 .zip(&seen)
-                .find(|(_, own)| is_out(own))
+                .find(is_due)
                 .map(|(member, _)| member.join(password, false));
         }
         false

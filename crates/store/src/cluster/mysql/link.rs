@@ -159,6 +159,10 @@ pub(super) fn explain(member: &Member, error: Error) -> (StoreError, Blame) {
         }
     };
     let remedy = match code {
+        // A member that has left its group. The code depends on the release, and on who set the mode.
+        _ if message.contains("offline mode") => {
+            return (member.unavailable(&message), Blame::Server);
+        }
         // A lock time-out, a deadlock, a conflict within a group, too many connections.
         1205 | 1213 | 3101 | 1040 | 1203 => return (member.unavailable(&message), Blame::Rival),
         // A server on its own can still be read.

@@ -92,7 +92,8 @@ impl Set {
         for (role, member) in roles.into_iter().zip(&self.members) {
             causes.push(match role {
                 Role::Away(StoreError::Unavailable(cause)) => cause,
-                Role::Away(refusal) => return refusal,
+                Role::Away(refusal) if !self.was_reached.load(Ordering::Relaxed) => return refusal,
+                Role::Away(refusal) => refusal.cause(),
                 Role::Replica => format!("{} is a replica", member.name),
                 _ => format!("{} has not answered", member.name),
             });
