@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from urllib.parse import urlencode
+from urllib.request import ProxyHandler, Request, build_opener
 from uuid import UUID
 
 import pytest
@@ -227,6 +228,48 @@ def test_a_job_runs_on_the_workers_and_passes_on_with_a_trigger(servers):
             assert second.metric("fragments_total") > 0
 
 
+def test_a_row_filter_holds_on_the_workers_through_a_join(servers, tmp_path):
+    file = servers.file("roles", "ab")
+    (tmp_path / "t.csv").write_text(
+        "k,book,region\n" + "".join(f"{k},b{k % 3},EU\n" for k in range(90))
+    )
+    (tmp_path / "books.csv").write_text(
+        "book,region,desk\nb0,EU,FX\nb1,EU,Rates\nb2,EU,Rates\nb0,US,Rates\n"
+    )
+    cellcube("load", "t", tmp_path / "t.csv", "--key", "k", "--store", file)
+    cellcube(
+        "load",
+        "books",
+        tmp_path / "books.csv",
+        "--key",
+        "book",
+        "--slicer",
+        "region",
+        "--store",
+        file,
+    )
+    apply(
+        file,
+        """
+        cubes.c.table = "t"
+        cubes.c.joins = [{ table = "books", on = { book = "book", region = "region" } }]
+        roles.fx = { where = "desk = 'FX'", tables.books = "region = 'EU'" }
+        """,
+    )
+    with workers(*[(file,)] * 2) as [worker, _]:
+        token = cellcube("token", "add", "fx", "--role", "fx", "--store", file).strip()
+
+        def rows(route):
+            asked = Request(
+                f"http://{HOST}:{worker.port}{route}", headers={"Authorization": f"Bearer {token}"}
+            )
+            return json.load(build_opener(ProxyHandler({})).open(asked))["rows"]
+
+        assert rows(sql_route("SELECT count(*), max(book) FROM t")) == [[30, "b0"]]
+        assert rows("/v1/cubes/c/query?measures=count(*)&by=desk") == [["FX", 30]]
+        assert rows("/v1/cubes/c/facets?by=book") == [["book", "b0", 30]]
+
+
 def test_puts_while_sets_are_away(servers):
     file = servers.file("away", "ab")
 
@@ -296,6 +339,7 @@ def test_mistakes_in_a_cluster_file_are_named(servers, tmp_path):
         (sound.replace("sets.a", "sets.z"), "add [sets.a]"),
         (sound.replace(b, a), "lead to another set's database"),
         (sound.replace("mysql://", "postgres://"), "is no URL such as mysql://"),
+        (f'sets.a.members = "{a}"', "invalid type: string …, expected a sequence"),
         ("", "must list 1 to 256 sets"),
     ]:
         file.write_text(text)

@@ -334,7 +334,7 @@ impl Engine {
     ) -> Context {
         let mut rollups = HashMap::new();
         let is_whole =
-            |name: &&String| veil.as_ref().is_none_or(|veil| !veil.narrowed.contains(*name));
+            |name: &&String| veil.as_ref().is_none_or(|veil| !veil.narrowed.contains_key(*name));
         for name in snapshot
             .loaded
             .keys()

@@ -12,7 +12,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use cellcube_cube::model::{CubeSpec, Model};
-use cellcube_cube::{Mark, Snapshot};
+use cellcube_cube::{Mark, Snapshot, Table};
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, lit};
@@ -51,8 +51,8 @@ pub(crate) struct Veil {
     tables: HashMap<String, Result<Visible>>,
     /// The tables whose rows went into it.
     pub read: Vec<String>,
-    /// Those of which it hides whole slices.
-    pub narrowed: BTreeSet<String>,
+    /// Those of which it hides whole slices, with those.
+    pub narrowed: HashMap<String, Arc<Table>>,
 }
 
 /// Of a table's own columns.
@@ -117,7 +117,7 @@ impl RowFilter {
                 parts.retain(|part| schema.are_slicers(part.columns()));
                 if !parts.is_empty() {
                     seen.loaded.insert(name.clone(), Arc::new(table.within(&parts)?));
-                    veil.narrowed.insert(name.clone());
+                    veil.narrowed.insert(name.clone(), table.clone());
                 }
             }
             veil.tables.insert(name.clone(), visible);

@@ -162,10 +162,10 @@ impl<'a> Batch<'a> {
     fn open(&mut self) -> Result<()> {
         if self.hold.is_none() {
             let mut transaction = self.store.home().begin(Durability::Durable)?;
-            self.hold =
-                Some(self.store.home().hold(Held::Batch(self.id))?.ok_or(StoreError::Aborted)?);
+            let hold = self.store.home().hold(Held::Batch(self.id))?.ok_or(StoreError::Aborted)?;
             transaction.move_batch(self.id, None, Some(BatchState::Open))?;
             transaction.commit()?;
+            self.hold = Some(hold);
         }
         Ok(())
     }

@@ -137,6 +137,14 @@ impl ShardMap {
         }
     }
 
+    /// Whether a database whose head has this epoch lacks its share of some move.
+    pub fn has_outrun(&self, database: usize, epoch: u64) -> bool {
+        let clearing = self.underway.as_ref().map(|(own, _)| own.epoch);
+        let mut own = self.moves.iter().filter(|own| [own.from, own.to].contains(&database));
+        // Both hear of a move's own map only while the source is cleared.
+        own.any(|own| epoch + u64::from(clearing == Some(own.epoch)) < own.epoch)
+    }
+
     /// The move whose shards take no writes.
     pub fn closed(&self) -> Option<&Move> {
         self.underway.as_ref().filter(|(_, stage)| *stage == Stage::Closed).map(|(own, _)| own)

@@ -105,7 +105,7 @@ pub(super) async fn get(
     let (row_key, ref_key) =
         (parse_row_key(&keys[0])?, keys.get(2).map(|text| parse_ref_key(text)).transpose()?);
     app.run(move |cube| {
-        let cube = cube.getter(is_stale);
+        let cube = cube.getter(is_stale && at.is_none());
         let version = cube.version(at.as_deref())?;
         let found = match keys.get(1) {
             Some(column) => cube
@@ -141,7 +141,7 @@ pub(super) async fn history(
         (parameters.number("limit")?.unwrap_or(DEFAULT_PAGE), parameters.flag("stale")?);
     parameters.finish()?;
     app.run(move |cube| {
-        let cube = cube.getter(is_stale);
+        let cube = cube.getter(is_stale && at.is_none());
         let version = cube.version(at.as_deref())?;
         let page = cube.cell_history(parse_row_key(&row)?, &column, after, limit, &version)?;
         Ok(with_version(reply(StatusCode::OK, &page), &version.to_string()))

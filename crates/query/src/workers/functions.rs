@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cellcube_cube::{Matching, SliceKey, Spread};
 use cellcube_vector::Operator;
-use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_plan::ExecutionPlan;
@@ -55,11 +55,14 @@ fn look_up(lookup: &Lookup, context: &Context) -> Result<Definition> {
     let is_own = |table: &&Arc<_>| {
         cellcube_cube::Table::reference(table, &lookup.matching).is_ok_and(|own| own.stamp == stamp)
     };
-    let table = context.snapshot.loaded.get(name).filter(is_own);
-    let table = table
-        .ok_or_else(|| internal_datafusion_err!("`{name}` is looked up at another version"))?;
-    let is_narrowed = context.veil.as_ref().is_some_and(|veil| veil.narrowed.contains(name));
-    let slices = is_narrowed.then(|| table.info.slices.keys().cloned().collect());
+    // A row filter looks at the whole of a table, and the query at the slices that it leaves.
+    let whole = context.veil.as_ref().and_then(|veil| veil.narrowed.get(name));
+    let slices = match (context.snapshot.loaded.get(name).filter(is_own), whole) {
+        (Some(seen), Some(_)) => Some(seen.info.slices.keys().cloned().collect()),
+        (Some(_), None) => None,
+        (None, Some(whole)) if is_own(&whole) => None,
+        _ => return internal_err!("`{name}` is looked up at another version"),
+    };
     Ok(Definition::Lookup {
         table: name.clone(),
         matching: lookup.matching.clone(),

@@ -36,6 +36,14 @@ pub(super) struct Tending {
     checked: Mutex<HashMap<(usize, usize), u64>>,
 }
 
+pub(super) struct Buffered {
+    pub ids: Vec<BufferId>,
+    /// The set that has taken the copies, if any has.
+    pub holder: Option<usize>,
+    /// Those that were sent them, and did not say so.
+    pub doubtful: Vec<usize>,
+}
+
 /// A put that was answered as buffered, and whose keys turned out to hold another body.
 #[derive(Debug)]
 pub struct Conflict {
@@ -52,8 +60,8 @@ impl Cluster {
         self.site(holder)?.set.on_primary(BRIEF, job)
     }
 
-    /// Which set has taken the copies, and their ids. The others take turns.
-    pub(super) fn buffer(&self, target: usize, puts: &[&Put]) -> Option<(usize, Vec<BufferId>)> {
+    /// The other sets take turns.
+    pub(super) fn buffer(&self, target: usize, puts: &[&Put]) -> Buffered {
         let map = self.map();
         let others = if self.file.buffering && !map.is_importing { map.databases - 1 } else { 0 };
         let turn = self.tending.next_holder.fetch_add(1, Ordering::Relaxed);
@@ -74,13 +82,19 @@ impl Cluster {
         };
         let into =
             "REPLACE INTO buffer (id, target, row_key, col, ref_key, bytes, body, stored_at)";
-        let store = |link: &mut Link| {
-            link.insert(into, &format!(",{NOW_MILLIS}"), puts.iter().zip(&ids).map(row))
-        };
+        let mut doubtful = Vec::new();
         let mut holders =
             (0..others).map(|step| (target + 1 + (turn + step) % others) % map.databases);
-        let holder = holders.find(|&holder| self.in_buffer(holder, store).is_ok())?;
-        Some((holder, ids))
+        let holder = holders.find(|&holder| {
+            let mut is_sent = false;
+            let stored = self.in_buffer(holder, |link| {
+                is_sent = true;
+                link.insert(into, &format!(",{NOW_MILLIS}"), puts.iter().zip(&ids).map(row))
+            });
+            doubtful.extend((is_sent && stored.is_err()).then_some(holder));
+            stored.is_ok()
+        });
+        Buffered { ids, holder, doubtful }
     }
 
     pub(super) fn unbuffer(&self, holder: usize, ids: &[BufferId]) -> Result<()> {
@@ -94,29 +108,40 @@ impl Cluster {
         })
     }
 
-    /// Visits the ids of the copies that meet a condition, oldest first, a few megabytes at a time.
+    /// The ids of a few megabytes of the copies that meet a condition, oldest first; and unless they
+    /// are all, the last of them.
+    fn page_of_copies(
+        &self,
+        holder: usize,
+        condition: &str,
+        after: BufferId,
+    ) -> Result<(Vec<BufferId>, Option<BufferId>)> {
+        let sql = format!(
+            "SELECT id, bytes FROM buffer WHERE {condition} AND id > {} ORDER BY id LIMIT {COPIES_AT_ONCE}",
+            hex(after)
+        );
+        let found: Vec<(BufferId, usize)> = self.in_buffer(holder, |link| link.select(&sql))?;
+        let count = fitting(found.iter().map(|own| own.1), PAGE_BYTES);
+        let ids = Vec::from_iter(found[..count].iter().map(|own| own.0));
+        let last = ids.last().copied().filter(|_| count < found.len() || count == COPIES_AT_ONCE);
+        Ok((ids, last))
+    }
+
     fn each_page<E: From<StoreError>>(
         &self,
         holder: usize,
         condition: &str,
         mut visit: impl FnMut(&[BufferId]) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let mut after = BufferId::default();
-        loop {
-            let sql = format!(
-                "SELECT id, bytes FROM buffer WHERE {condition} AND id > {} ORDER BY id LIMIT {COPIES_AT_ONCE}",
-                hex(after)
-            );
-            let found: Vec<(BufferId, usize)> = self.in_buffer(holder, |link| link.select(&sql))?;
-            let count = fitting(found.iter().map(|own| own.1), PAGE_BYTES);
-            let ids = Vec::from_iter(found[..count].iter().map(|own| own.0));
-            let Some(&last) = ids.last() else { return Ok(()) };
-            visit(&ids)?;
-            if count == found.len() && count < COPIES_AT_ONCE {
-                return Ok(());
+        let mut next = Some(BufferId::default());
+        while let Some(after) = next {
+            let ids;
+            (ids, next) = self.page_of_copies(holder, condition, after)?;
+            if !ids.is_empty() {
+                visit(&ids)?;
             }
-            after = last;
         }
+        Ok(())
     }
 
     fn copies(&self, holder: usize, ids: &[BufferId]) -> Result<Vec<(BufferId, Put)>> {
@@ -130,20 +155,30 @@ impl Cluster {
         Ok(self.in_buffer(holder, |link| link.select(&sql))?.into_iter().map(put).collect())
     }
 
-    /// Writes what the sets that can be reached hold for one. [`Self::replay`] sees to the rest.
+    /// Writes what the sets that can be reached hold for one; [`Self::replay`] sees to the rest. Of two
+    /// bodies for one cell, one that had been written wins, or else the older.
     pub(super) fn drain(&self, target: usize, patience: Patience, own: &[BufferId]) -> Result<()> {
-        let own = HashSet::<&BufferId>::from_iter(own);
-        for holder in (0..self.map().databases).filter(|&holder| holder != target) {
-            if self.site(holder)?.set.primary(self.file.timeout().min(patience.lock)).is_err() {
-                continue;
-            }
-            for state in [KEPT, WAITING] {
-                self.each_page(holder, &format!("state = {state} AND target = {target}"), |ids| {
-                    let copies = self.copies(holder, ids)?;
-                    let others = copies.iter().filter(|(id, _)| !own.contains(id));
-                    let puts = Vec::from_iter(others.map(|(_, put)| put));
-                    self.write_in(self.lock(target, patience)?, target, &puts).map(drop)
-                })?;
+        let (own, wait) =
+            (HashSet::<&BufferId>::from_iter(own), self.file.timeout().min(patience.lock));
+        let is_up = |&holder: &usize| {
+            holder != target && self.site(holder).is_ok_and(|site| site.set.primary(wait).is_ok())
+        };
+        let holders = Vec::from_iter((0..self.map().databases).filter(is_up));
+        for state in [KEPT, WAITING] {
+            let (condition, mut next) =
+                (format!("state = {state} AND target = {target}"), Some(BufferId::default()));
+            while let Some(after) = next {
+                let pages =
+                    holders.iter().map(|&holder| self.page_of_copies(holder, &condition, after));
+                let (pages, mut copies) = (pages.collect::<Result<Vec<_>>>()?, Vec::new());
+                next = pages.iter().filter_map(|(_, last)| *last).min();
+                for (&holder, (mut ids, _)) in holders.iter().zip(pages) {
+                    ids.retain(|id| !own.contains(id) && next.is_none_or(|last| *id <= last));
+                    copies.extend(self.copies(holder, &ids)?);
+                }
+                copies.sort_unstable_by_key(|(id, _)| *id);
+                let puts = Vec::from_iter(copies.iter().map(|(_, put)| put));
+                self.write_in(self.lock(target, patience)?, target, &puts)?;
             }
         }
         Ok(())
@@ -158,33 +193,42 @@ impl Cluster {
     pub fn replay(&self) -> Result<usize> {
         let heads =
             (0..self.map().databases).filter_map(|set| Some((set, self.head(set, BRIEF).ok()?)));
-        let (heads, mut conflicts) = (Vec::from_iter(heads), 0);
+        let (heads, mut conflicts, mut outcome) = (Vec::from_iter(heads), 0, Ok(()));
         for &(holder, _) in &heads {
             for &(target, head) in heads.iter().filter(|(target, _)| *target != holder) {
-                let (own, epoch) = (format!("target = {target} AND state ="), head.epoch);
-                if self.tending.checked.lock().get(&(holder, target)) != Some(&epoch) {
-                    let change = format!("UPDATE buffer SET state = {WAITING}");
-                    let unsure = format!("{own} {KEPT} AND epoch <> {epoch}");
-                    self.each_page(holder, &unsure, |ids| {
-                        self.change_copies(holder, &change, ids)
-                    })?;
-                    self.tending.checked.lock().insert((holder, target), epoch);
-                }
-                let waiting =
-                    format!("{own} {WAITING} AND stored_at < {NOW_MILLIS} - {YOUNG_MILLIS}");
-                self.each_page(holder, &waiting, |ids| {
-                    self.settle(holder, ids).map(|found| conflicts += found)
-                })?;
-                if !self.site(target)?.set.is_group() {
-                    // Ids start with the time, so the search ends at the first that is too young.
-                    let kept_micros = i64::from(self.file.keep_buffered_secs) * 1_000_000;
-                    let before = hex((now() - kept_micros).max(0).to_be_bytes());
-                    let old = format!("{own} {KEPT} AND epoch = {epoch} AND id < {before}");
-                    self.each_page(holder, &old, |ids| self.unbuffer(holder, ids))?;
-                }
+                // One set's full disk stops no other's.
+                outcome = outcome.and(self.replay_for(holder, target, head.epoch, &mut conflicts));
             }
         }
-        Ok(conflicts)
+        outcome.map(|()| conflicts)
+    }
+
+    fn replay_for(
+        &self,
+        holder: usize,
+        target: usize,
+        epoch: u64,
+        conflicts: &mut usize,
+    ) -> Result<()> {
+        let own = format!("target = {target} AND state =");
+        if self.tending.checked.lock().get(&(holder, target)) != Some(&epoch) {
+            let change = format!("UPDATE buffer SET state = {WAITING}");
+            let unsure = format!("{own} {KEPT} AND epoch <> {epoch}");
+            self.each_page(holder, &unsure, |ids| self.change_copies(holder, &change, ids))?;
+            self.tending.checked.lock().insert((holder, target), epoch);
+        }
+        let waiting = format!("{own} {WAITING} AND stored_at < {NOW_MILLIS} - {YOUNG_MILLIS}");
+        self.each_page(holder, &waiting, |ids| {
+            self.settle(holder, ids).map(|found| *conflicts += found)
+        })?;
+        if !self.site(target)?.set.is_group() {
+            // Ids start with the time, so the search ends at the first that is too young.
+            let kept_micros = i64::from(self.file.keep_buffered_secs) * 1_000_000;
+            let before = hex((now() - kept_micros).max(0).to_be_bytes());
+            let old = format!("{own} {KEPT} AND epoch = {epoch} AND id < {before}");
+            self.each_page(holder, &old, |ids| self.unbuffer(holder, ids))?;
+        }
+        Ok(())
     }
 
     /// Replays some copies, and says how many are in conflict.

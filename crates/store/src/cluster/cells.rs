@@ -169,19 +169,26 @@ impl Log {
             (span.first.0 - 1, if lone.is_some() { cells } else { FIRST_PAGE.min(most) });
         while after < span.last.0 {
             let last = span.last.0.min(after + size);
-            let page = self.cluster.under_map(|map| {
-                let mut page = Vec::new();
+            let (page, found) = self.cluster.under_map(|map| {
+                let (mut page, mut counted) = (Vec::new(), 0);
                 for (holder, own) in self.places(map, AddedId(after)) {
                     let sql = format!(
                         "SELECT {select} batched = 1 AND {own} AND added_id <= {last} AND ref_key = {}",
                         span.batch.0
                     );
                     page.extend(Stored::all(self.rows(holder, &sql)?)?);
+                    if lone.is_some() {
+                        let sql = format!(
+                            "SELECT COUNT(*) FROM cells FORCE INDEX (by_kind) WHERE batched = 1 AND {own} AND added_id <= {last}"
+                        );
+                        counted += typed::<usize>(self.rows(holder, &sql)?)?.into_iter().sum::<usize>();
+                    }
                 }
                 page.sort_unstable_by_key(|cell| cell.added_id);
-                Ok(page)
+                let found = counted.max(page.len());
+                Ok((page, found))
             })?;
-            if lone.is_none() && page.len() as u64 != last - after {
+            if found as u64 != last - after {
                 let set = &self.cluster.map().sets[self.number].0;
                 return Err(StoreError::Damaged(format!("set `{set}` has lost cells of a load")));
             }

@@ -70,10 +70,14 @@ impl ClusterFile {
                  cluster to try with `cellcube cluster local`"
             )
         })?;
-        // The line itself is not shown, since it may hold a password.
+        // Neither the line nor a value is shown, since it may hold a password.
         let mut file: Self = toml::from_str(&text).map_err(|error| {
             let line = error.span().map_or(1, |at| text[..at.start].matches('\n').count() + 1);
-            invalid!("{name}, line {line}: {}; docs/cluster.md shows the form", error.message())
+            let unquoted = error.message().split_once('"').zip(error.message().rsplit_once('"'));
+            let cause = unquoted.map_or(error.message().to_owned(), |(start, end)| {
+                format!("{}…{}", start.0, end.1)
+            });
+            invalid!("{name}, line {line}: {cause}; docs/cluster.md shows the form")
         })?;
         if !(1..=MAX_SETS).contains(&file.sets.len()) {
             return Err(invalid!(

@@ -116,6 +116,8 @@ impl Cluster {
 
     fn carry(&self, map: &ShardMap, own: Move) -> Result<()> {
         let (from, to) = (own.from, own.to);
+        // Every map is kept, so none is written for a try that cannot succeed.
+        [from, to].into_iter().try_for_each(|set| self.head(set, self.patience()).map(drop))?;
         let map = self.publish(map, |map| map.underway = Some((own.clone(), Stage::Copying)))?;
         self.clear(&map, to, &own.shards)?;
         let standings = |set| Standings::of(&self.view(set)?);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::buffer::BufferId;
+use super::buffer::{BufferId, Buffered};
 use super::mysql::{Head, Patience};
 use super::transaction::Write;
 use super::{BRIEF, Cluster, LOCK_WAIT, closed, side_by_side};
@@ -32,22 +32,27 @@ impl Cluster {
     }
 
     fn put_share(&self, owner: usize, puts: &[&Put]) -> Vec<Result<(Outcome, AddedId)>> {
-        let Some((holder, ids)) = self.buffer(owner, puts) else {
-            return self.put_unbuffered(puts);
-        };
+        let Buffered { ids, holder, doubtful } = self.buffer(owner, puts);
         let outcome = |written: Result<Written>| match written {
             Err(error) if error.is_passing() || matches!(error, StoreError::Full(_)) => {
                 Ok((Outcome::Buffered, AddedId(0)))
             }
             other => other.map(|own| own.outcome),
         };
-        let mut results = Vec::from_iter(self.write(puts, BRIEF, &ids).into_iter().map(outcome));
-        let is_refused = |result: &Result<_>| matches!(result, Err(_) | Ok((Outcome::Conflict, _)));
-        let refused = ids.iter().zip(&results).filter(|(_, result)| is_refused(result));
-        if self.unbuffer(holder, &Vec::from_iter(refused.map(|(id, _)| *id))).is_err() {
-            // They may still be there, and will then be reported with the other conflicts.
-            let conflicts = results.iter_mut().flatten().filter(|own| own.0 == Outcome::Conflict);
-            conflicts.for_each(|own| *own = (Outcome::Buffered, AddedId(0)));
+        let mut results = match holder {
+            Some(_) => self.write(puts, BRIEF, &ids).into_iter().map(outcome).collect(),
+            None => self.put_unbuffered(puts),
+        };
+        let is_conflict = |result: &Result<_>| matches!(result, Ok((Outcome::Conflict, _)));
+        let refused = ids.iter().zip(&results).filter(|(_, own)| own.is_err() || is_conflict(own));
+        let refused = Vec::from_iter(refused.map(|(id, _)| *id));
+        let cleared = holder.iter().chain(&doubtful).map(|&own| self.unbuffer(own, &refused));
+        // A conflict is told only once no copy is left. Its sender will ask again.
+        if let Err(error) = cleared.fold(Ok(()), Result::and) {
+            results
+                .iter_mut()
+                .filter(|own| is_conflict(own))
+                .for_each(|own| *own = Err(error.clone()));
         }
         results
     }

@@ -11,7 +11,7 @@ use super::buffer::BufferId;
 use super::heads::Sighting;
 use super::mysql::{HEAD, Head, Link, Patience, Stored, hex, list};
 use super::session::Session;
-use super::{Cluster, keys};
+use super::{BRIEF, Cluster, keys};
 use crate::backend::{
     Appended, BatchState, KeyEntry, PutKey, RecordVisitor, Records, Result, Span, Standing,
     Transaction,
@@ -109,8 +109,21 @@ impl Cluster {
         if self.sight(site, patience)?.is_current() {
             return Ok(());
         }
+        // A set that has been restored cannot tell of a newer map.
+        if number > 0
+            && let Ok(home) = self.sight(self.site(0)?, BRIEF)
+        {
+            self.follow_map(home.head.map_epoch, patience)?;
+        }
         let mut write = self.lock(number, patience)?;
         if write.begun.needs_epoch() {
+            if self.map().has_outrun(number, write.head.map_epoch) {
+                return Err(StoreError::Storage {
+                    path: format!("set `{}`", site.set.name).into(),
+                    cause: "it has been put back to before some shards moved, and would lack or double their cells".to_owned(),
+                    remedy: "restore a later copy of it, or all the sets together",
+                });
+            }
             write.begin_epoch()?;
             (write.head.term, write.head.drained) = (write.begun.term, false);
         }

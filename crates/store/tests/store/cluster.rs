@@ -233,3 +233,34 @@ fn a_load_that_a_set_has_lost_is_an_error() {
     let error = store.read_log(&Filter::default(), &Cursor::default(), &now, 99).unwrap_err();
     assert!(error.to_string().contains("set `s1` has lost cells of a load"), "{error}");
 }
+
+#[test]
+#[ignore = "it needs MySQL"]
+fn a_set_that_is_put_back_to_before_a_move_is_refused() {
+    let place = Place::new(2);
+    let store = place.open();
+    store.cluster().unwrap().plan_move(&[0], "s1").unwrap();
+    finish_moves(&store);
+    place.server(1).query_drop("UPDATE log_head SET map_epoch = 1, term = 0").unwrap();
+    let error = place.open().version().unwrap_err().to_string();
+    assert!(error.contains("put back to before some shards moved"), "{error}");
+}
+
+#[test]
+#[ignore = "it needs MySQL"]
+fn a_new_primary_takes_in_the_buffers_first_and_the_oldest_put_wins() {
+    let row = (0..).find(|&row| Shard::of(RowKey::from_u128(row)).0 % 3 == 2).unwrap();
+    let place = Place::new(3);
+    let (store, mut rival) = (place.open(), place.server(2));
+    // Copies go to the other two in turn, so that the older is in the later set.
+    assert_eq!(store.put(vec![put(row, 0, "0")]).unwrap().outcomes[0].0, Outcome::Created);
+    rival.query_drop("START TRANSACTION").unwrap();
+    rival.query_drop("UPDATE log_head SET term = 0").unwrap();
+    assert_eq!(["1", "2"].map(|body| outcome(&store, row, body)), [Outcome::Buffered; 2]);
+    rival.query_drop("COMMIT").unwrap();
+    assert_eq!(place.stored("buffer"), [2, 1, 0]);
+    assert_eq!(
+        ["3", "1"].map(|body| outcome(&store, row, body)),
+        [Outcome::Conflict, Outcome::Repeated]
+    );
+}

@@ -20,7 +20,7 @@ use super::columns::{numbers, texts};
 use super::output::{Output, json_lines, say};
 use crate::{Database, Error};
 
-/// Moves are given up on, and left to the workers, once they have failed for this long.
+/// Moves are given up on, and left to the workers, if one fails when none has ended for this long.
 const MOVE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Subcommand)]
@@ -128,8 +128,10 @@ fn finish_moves(cluster: &Arc<cellcube_store::Cluster>) -> Result<(), Error> {
     let Some(planned) = cluster.shards_to_move()? else { return say("no shard needs to move") };
     loop {
         let mut show = |left| {
-            bar.set_position(left as u64);
-            sound = Instant::now();
+            if bar.position() != left as u64 {
+                bar.set_position(left as u64);
+                sound = Instant::now();
+            }
             true
         };
         match cluster.move_shards(&mut show).and_then(|()| cluster.shards_to_move()) {
