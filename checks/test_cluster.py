@@ -267,7 +267,7 @@ def test_a_row_filter_holds_on_the_workers_through_a_join(servers, tmp_path):
 
         assert rows(sql_route("SELECT count(*), max(book) FROM t")) == [[30, "b0"]]
         assert rows("/v1/cubes/c/query?measures=count(*)&by=desk") == [["FX", 30]]
-        assert rows("/v1/cubes/c/facets?by=book") == [["book", "b0", 30]]
+        assert rows("/v1/cubes/c/facets?attributes=book") == [["book", "b0", 30]]
 
 
 def test_puts_while_sets_are_away(servers):
