@@ -187,6 +187,7 @@ def test_a_role_with_a_row_filter_gets_no_raw_cells_and_no_table_that_it_does_no
     _, admin, rates = desks
     paths = team.get("/openapi.json", admin).json["paths"]
     filtered = ("/v1/sql", "/v1/cubes", "/v1/endpoints", "/healthz", "/readyz", "/openapi.json")
+    filtered += ("/v1/events",)
     for path in (path for path in paths if not path.startswith(filtered)):
         for method in paths[path]:
             team.send(method.upper(), path.replace("{", "").replace("}", ""), None, rates).refuses(

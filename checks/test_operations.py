@@ -224,6 +224,8 @@ def test_schemathesis_finds_no_fault_and_no_mismatch(team):
     run = f"run http://{HOST}:{team.port}/openapi.json --checks {checks} --seed 1 --max-examples 20"
     # It looks in vain for a body that is no text, and so for one that a load must refuse.
     run += " --phases examples,coverage,fuzzing --suppress-health-check filter_too_much"
+    # A stream never ends. The tests of the page follow it.
+    run += " --exclude-path /v1/events"
     # Once with names that exist, so that answers are checked too, and once with any.
     for paths in (known, {}):
         given = {**{f"path.{name}": value for name, value in paths.items()}, "query.wait": 0}
