@@ -52,7 +52,9 @@ def test_the_best_sellers_cost_one_call_as_their_readme_shows(tmp_path):
 
 
 def test_a_program_of_ones_own_adds_functions_and_serves_them(team, monkeypatch):
-    monkeypatch.setenv("CELLCUBE_BIN", str(Path(binary()).parent / "examples" / "extend"))
+    # A wheel has the command alone, and `cargo test` builds the examples.
+    built = os.environ.get("CELLCUBE_EXAMPLES") or Path(binary()).parent / "examples"
+    monkeypatch.setenv("CELLCUBE_BIN", str(Path(built) / "extend"))
     team.apply('cubes.risk = { table = "trades", measures.fall = "drawdown(sum(pnl))" }')
     team.serve()
     sql = (
