@@ -340,6 +340,8 @@ def test_mistakes_in_a_cluster_file_are_named(servers, tmp_path):
         (sound.replace(b, a), "lead to another set's database"),
         (sound.replace("mysql://", "postgres://"), "is no URL such as mysql://"),
         (f'sets.a.members = "{a}"', "invalid type: string …, expected a sequence"),
+        (sound + 'ca_file = "none.pem"', "mend `ca_file`"),
+        (sound + "tls = true", "check `tls` and `ca_file`"),
         ("", "must list 1 to 256 sets"),
     ]:
         file.write_text(text)

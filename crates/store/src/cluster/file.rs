@@ -97,6 +97,12 @@ impl ClusterFile {
                 return Err(invalid!("{name}: set `{set}` has no members; list its servers' URLs"));
             }
             entry.ca_file = entry.ca_file.take().map(|own| beside.join(own));
+            if let Some(lacking) = entry.ca_file.as_ref().filter(|own| !own.is_file()) {
+                return Err(invalid!(
+                    "{name}: there is no file {}; mend `ca_file`",
+                    lacking.display()
+                ));
+            }
         }
         file.folder = match file.folder.as_os_str().is_empty() {
             true => path.with_extension("local"),

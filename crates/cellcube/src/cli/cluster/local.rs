@@ -33,7 +33,7 @@ pub struct Local {
     /// Replica sets, for a new folder [default: 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=26))]
     sets: Option<u8>,
-    /// Servers in each, of about 400 MB. Several form a group [default: 3]
+    /// Servers in each, of about 550 MB. Several form a group [default: 3]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=9))]
     members: Option<u8>,
     /// Workers, which serve HTTP from --port upwards
@@ -41,7 +41,7 @@ pub struct Local {
     workers: u8,
     #[arg(long, value_name = "PORT", default_value_t = 7070, value_parser = value_parser!(u16).range(1..=65_000))]
     port: u16,
-    /// MySQL's server, 8.4 or later
+    /// MySQL's server; it is tested with 9.6
     #[arg(long, value_name = "FILE", default_value = "mysqld")]
     mysqld: PathBuf,
     /// How long a server or a worker that has died stays down

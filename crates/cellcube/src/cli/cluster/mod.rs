@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::array::Float64Array;
+use arrow::array::{Float64Array, RecordBatch};
 use cellcube_cube::format_instant;
 use cellcube_gateway::ClusterReport;
 use cellcube_store::{Body, Conflict, MemberStatus, SHARDS, SetStatus, Store};
@@ -169,7 +169,11 @@ fn status(report: ClusterReport, output: Output) -> Result<(), Error> {
         ("conflicts", count(|set| set.conflicts)),
         ("problem", text(|_, member| member.problem.clone().unwrap_or_default())),
     ];
-    output.columns(columns, &Default::default())?;
+    // While a set is away there is no version to name.
+    output.batch(
+        RecordBatch::try_from_iter(columns).expect("the columns are of one length"),
+        &Default::default(),
+    )?;
     if report.shards_to_move > 0 {
         note!("Shards still to move: {}", report.shards_to_move);
     }

@@ -146,7 +146,10 @@ pub(super) enum Blame {
 pub(super) fn explain(member: &Member, error: Error) -> (StoreError, Blame) {
     let (code, message) = match error {
         Error::MySqlError(MySqlError { code, message, .. }) => (code, message),
-        Error::TlsError(error) => {
+        // A certificate is checked at the first write, whose error is not marked as one of TLS.
+        error
+            if matches!(error, Error::TlsError(_)) || error.to_string().contains("certificate") =>
+        {
             let remedy = "check `tls` and `ca_file` in the cluster file";
             return (member.refusal(&error.to_string(), remedy), Blame::Server);
         }
