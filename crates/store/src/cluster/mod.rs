@@ -93,11 +93,14 @@ impl Cluster {
         if self.map().epoch >= epoch {
             return Ok(());
         }
-        let home = &self.site(0)?.set;
+        let site = self.site(0)?;
         let read = |link: &mut Link| Ok(open::newest_map(link)?.filter(|map| map.epoch >= epoch));
-        let found = home
-            .on_replica(read)
-            .map_or_else(|| home.on_primary(patience, read), |map| Ok(Some(map)))?;
+        let (home, mut found) = (&site.set, site.set.on_replica(read));
+        if found.is_none() {
+            // This fails on a primary that has been deposed, which may lack the map too.
+            self.sight(site, patience)?;
+            found = home.on_primary(patience, read)?;
+        }
         let lost =
             || StoreError::Damaged(format!("set `{}` has lost shard map {epoch}", home.name));
         found.map(|map| self.adopt(map)).ok_or_else(lost)
