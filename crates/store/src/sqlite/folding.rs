@@ -62,7 +62,7 @@ fn fold(connection: &Connection, (row_key, column): (&[u8; 16], &str)) -> Result
     connection.prepare_cached(sql)?.execute((row_key, column, POINTER, id, latest.0)).map(drop)
 }
 
-/// Visits the keys of a column's cells, but not the folded ones if a commit up to `as_of` replaced them.
+/// Visits the keys of a column's cells, but not the folds that a commit up to `as_of` replaced.
 pub(super) fn each_key(
     connection: &Connection,
     (row_key, column): (RowKey, &str),
@@ -76,7 +76,7 @@ pub(super) fn each_key(
         if row.get::<_, i64>(0)? != POINTER {
             visit(cells::key(row)?);
         } else if as_of.is_none() || as_of < Some(AddedId(row.get(2)?)) {
-            unfold(connection, row.get(1)?, &mut |key| {
+            unfold(connection, row.get(1)?, as_of, &mut |key| {
                 visit(key);
                 Ok(())
             })?;
@@ -96,7 +96,7 @@ pub(super) fn each_folded(
     for pointer in connection.prepare(sql)?.query_map([POINTER], |row| row.try_into())? {
         let (row_key, column, id): (_, String, _) = pointer?;
         let (row_key, column) = (RowKey::from_bytes(row_key), &*column);
-        unfold(connection, id, &mut |key| visit(KeyEntry { row_key, column, key }))?;
+        unfold(connection, id, None, &mut |key| visit(KeyEntry { row_key, column, key }))?;
     }
     Ok(())
 }
@@ -104,6 +104,7 @@ pub(super) fn each_folded(
 fn unfold(
     connection: &Connection,
     last: i64,
+    as_of: Option<AddedId>,
     visit: &mut dyn FnMut(Key) -> Result<()>,
 ) -> Result<()> {
     let sql = "SELECT earlier, keys FROM folded_keys WHERE id = ? AND coalesce(earlier < id, true)";
@@ -112,12 +113,20 @@ fn unfold(
         let lost = || damaged(format!("the keys of fold {id} cannot be read"));
         let found = select.query_row([id], |row| row.try_into()).optional()?;
         let (earlier, keys): (_, Vec<u8>) = found.ok_or_else(lost)?;
-        for (ref_key, added_id, digest) in
-            rmp_serde::from_slice::<Vec<Folded>>(&keys).map_err(|_| lost())?
-        {
+        let keys: Vec<Folded> = rmp_serde::from_slice(&keys).map_err(|_| lost())?;
+        for &(ref_key, added_id, digest) in &keys {
             visit(Key { ref_key, added_id: AddedId(added_id), digest: digest.map(Digest) })?;
         }
-        next = earlier;
+        next = match (as_of, keys.first()) {
+            (Some(as_of), Some(&(oldest, ..))) if is_committed(connection, oldest, as_of)? => None,
+            _ => earlier,
+        };
     }
     Ok(())
+}
+
+fn is_committed(connection: &Connection, batch: u64, as_of: AddedId) -> Result<bool> {
+    let mut select = connection.prepare_cached("SELECT state FROM batches WHERE batch = ?")?;
+    let state = select.query_row([batch], |row| row.get(0)).optional()?.map(BatchState::of_code);
+    Ok(matches!(state, Some(BatchState::Committed(commit)) if commit <= as_of))
 }
