@@ -193,6 +193,15 @@ impl Cube {
         Follower::new(&self.home, schema, Placement::new(self.memory(), model, schema))
     }
 
+    /// One for a writer's own use, at the checkpoint unless that is past the state of `info`.
+    pub(crate) fn follower_before(&self, info: &TableInfo) -> Follower {
+        let follower = self.follower(&info.schema, &Model::default());
+        match self.home.manifest(&info.schema) {
+            Some(saved) if saved.info.last_commit <= info.last_commit => follower.restored(saved),
+            _ => follower,
+        }
+    }
+
     pub(crate) fn slots(&self) -> Vec<(String, Slot)> {
         self.followers.lock().clone().into_iter().collect()
     }

@@ -88,6 +88,23 @@ fn a_start_reads_only_the_tail_of_the_log() {
     space.fails(&format!("sql \"{TOTALS}\""), &["damaged"]);
 }
 
+#[test]
+fn a_revert_reads_only_the_tail_of_the_log() {
+    let (space, _) = furnished();
+    spoil_the_log(&space);
+    let load = |keys: std::ops::Range<u8>, value: &str| {
+        let vector = vec![value; 300].join(";");
+        let rows = String::from_iter(keys.map(|k| format!("2026-03-03,{k},{vector}\n")));
+        let (report, _) = space.file("in.csv", format!("day,k,v\n{rows}")).run("load t in.csv");
+        report.trim().rsplit(' ').next().unwrap().to_owned()
+    };
+    load(0..60, "3");
+    let bad = load(50..60, "5");
+    load(100..101, "7");
+    assert!(space.run(&format!("revert {bad}")).0.starts_with("t: 0 added, 10 changed"));
+    assert_eq!(ask(&space, TOTALS), ("2026-03-02,100,100.0 / 2026-03-03,101,267.0".into(), false));
+}
+
 /// The first few find their rows by a search, and the rest by an index of keys.
 #[test]
 fn corrections_after_a_start_replace_the_rows_of_the_checkpoint() {

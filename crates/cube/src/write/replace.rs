@@ -138,13 +138,7 @@ impl Replacement {
     fn read(&mut self, cube: &Cube, info: &TableInfo) -> Result<Arc<Table>> {
         let mut stored = self.stored.take().unwrap_or_else(|| {
             let reads = |id| self.conditions.iter().any(|expr| expr.columns().contains(&id));
-            let follower = cube.follower(&info.schema, &Default::default()).with_vectors(reads);
-            match cube.home.manifest(&info.schema) {
-                Some(saved) if saved.info.last_commit <= info.last_commit => {
-                    follower.restored(saved)
-                }
-                _ => follower,
-            }
+            cube.follower_before(info).with_vectors(reads)
         });
         let changes = cube.changes(info, stored.last_commit())?;
         let mut reached = HashMap::new();

@@ -45,6 +45,7 @@ struct Revert<'a> {
 
 struct Plan {
     table: TableInfo,
+    slices: Slices,
     steps: Vec<(RowKey, Step)>,
     counts: Counts,
     left: u64,
@@ -164,6 +165,8 @@ impl<'a> Revert<'a> {
 
     fn plan(&self) -> Result<Plan> {
         let (table, now) = self.table()?;
+        // At once, since after the next write this process no longer holds them.
+        let slices = self.rows(&table)?;
         let versions = [&self.version.before_commit(), self.version, &now];
         let states = |column| {
             let [before, after, now] = versions.map(|at| self.store.loaded(column, &self.keys, at));
@@ -175,6 +178,7 @@ impl<'a> Revert<'a> {
         let keyed = !table.schema.key.is_empty();
         let mut plan = Plan {
             table,
+            slices,
             steps: Vec::new(),
             counts: Counts::default(),
             left: 0,
@@ -212,8 +216,7 @@ impl<'a> Revert<'a> {
 
     /// Whether a slice that gets rows with no key back holds any that were loaded since.
     fn has_later_rows(&self, plan: &Plan) -> Result<bool> {
-        let table = self.rows(&plan.table)?;
-        let cells = plan.restored.iter().flat_map(|slice| origins(&table, slice));
+        let cells = plan.restored.iter().flat_map(|slice| origins(&plan.slices, slice));
         let cells = Vec::from_iter(cells.map(|(cell, _)| cell).collect::<BTreeSet<_>>());
         Ok(self.store.loaded(ROWS_COLUMN, &cells, self.version)?.iter().any(Option::is_none))
     }
@@ -222,13 +225,9 @@ impl<'a> Revert<'a> {
     fn rows(&self, info: &TableInfo) -> Result<Slices> {
         let slices = BTreeSet::from_iter(self.change.slices.iter().cloned());
         let read = || {
-            let follower =
-                self.cube.follower(&info.schema, &Default::default()).with_vectors(|_| false);
-            follower.only(slices.clone()).reach(
-                info,
-                &self.cube.changes(info, AddedId(0))?,
-                &Version::default(),
-            )
+            let follower = self.cube.follower_before(info).with_vectors(|_| false);
+            let changes = self.cube.changes(info, follower.last_commit())?;
+            follower.only(slices.clone()).reach(info, &changes, &Version::default())
         };
         let table = self.cube.held(info)?.map_or_else(read, Ok)?;
         let keys = Vec::from_iter(slices.iter().filter(|key| table.slices.contains_key(*key)));
@@ -305,7 +304,7 @@ impl<'a> Revert<'a> {
 
     /// The cells that give each of the load's slices the shapes of the rows that it will hold.
     fn shapes(&self, plan: &Plan) -> Result<Vec<NewCell>> {
-        let (info, table) = (&plan.table, self.rows(&plan.table)?);
+        let (info, table) = (&plan.table, &plan.slices);
         let steps: HashMap<_, _> = plan.steps.iter().map(|(key, step)| (key, step)).collect();
         let stays = |(cell, ordinal)| {
             steps
@@ -319,9 +318,9 @@ impl<'a> Revert<'a> {
             // Where the load changed the scenarios, a row that it left as it was goes back too.
             let goes_back =
                 |cell: RowKey| before != after && now == after && plan.alike.contains(&cell);
-            let any_stays = origins(&table, slice).any(|row| stays(row) && !goes_back(row.0));
+            let any_stays = origins(table, slice).any(|row| stays(row) && !goes_back(row.0));
             let any_back =
-                plan.restored.contains(slice) || origins(&table, slice).any(|row| goes_back(row.0));
+                plan.restored.contains(slice) || origins(table, slice).any(|row| goes_back(row.0));
             let after = match (now.filter(|_| any_stays), before.filter(|_| any_back)) {
                 (Some(staying), Some(restored)) => Some(joined(staying, restored).ok_or_else(|| {
                     CubeError::Invalid(format!(
